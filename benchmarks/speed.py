@@ -1,75 +1,231 @@
-"""Times `predict --fast` beside plain PyTorch in fp32, from files on disk to answers, in one run.
+"""Times srcis beside plain PyTorch on the CPU, from files on disk to answers, in one run.
 
-python benchmarks/speed.py MEMORY IMAGES [--images 600]
+python benchmarks/speed.py IMAGES TEXTS [--parts all] [--work srcis-bench]
 
-"command" is a whole process, with its imports and model loading. "python" is a call in a warm process.
+IMAGES has train/CLASS/ and test/CLASS/, and TEXTS has Banking77's train.csv and test.csv. The part `texts` needs
+sentence-transformers. "command" is a whole process, with its imports and model loading, and "python" a call in a warm
+one. The two sides take turns, and each time is the median of its turns. The memories are kept in --work.
 """
 
 import argparse
+import csv
+import logging
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from functools import cached_property, partial
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
+
+import numpy as np
+import plain
+import torch
+from PIL import Image
+
+from srcis import Classifier, Models, Settings
+from srcis.data.images import Picture
+from srcis.models import kernels
+from srcis.models.reasoner import question
+
+SRCIS = Path(sys.executable).with_name("srcis")
+VIT = Settings().backbone
+VIT_OPERATIONS = 35.1e9
+PARTS = ("ceiling", "learn", "fast", "default", "start", "lora", "judgement", "texts", "photos", "scale")
 
 
-def plain_pytorch(backbone):
-    """What transformers' own documentation has a user write, in batches."""
-    import torch
-    from PIL import Image
-    from transformers import AutoImageProcessor, AutoModel
-
-    processor, model = AutoImageProcessor.from_pretrained(backbone), AutoModel.from_pretrained(backbone).eval()
-    head = torch.nn.Linear(model.config.hidden_size, 100)
-
-    @torch.inference_mode()
-    def predict(files):
-        answers = []
-        for start in range(0, len(files), 8):
-            inputs = processor(
-                [Image.open(file).convert("RGB") for file in files[start : start + 8]], return_tensors="pt"
-            )
-            answers += head(model(**inputs).last_hidden_state[:, 0]).argmax(1).tolist()
-        return answers
-
-    return predict
+def timed(*sides, turns=3):
+    seconds = [[] for _ in sides]
+    for _ in range(turns):
+        for own, side in zip(seconds, sides, strict=True):
+            started = time.perf_counter()
+            side()
+            own.append(time.perf_counter() - started)
+    return [median(own) for own in seconds]
 
 
-def seconds(work, *arguments, **keywords):
-    started = time.perf_counter()
-    work(*arguments, **keywords)
-    return time.perf_counter() - started
+def compare(title, count, baseline, ours, *, turns=3):
+    theirs, own = timed(baseline, ours, turns=turns)
+    print(f"{title:58}{count / theirs:9.2f}/s{count / own:9.2f}/s{theirs / own:7.2f}x", flush=True)
 
 
-def report(name, images, baseline, ours):
-    print(f"{name:8}{images:7}{images / baseline:12.2f}{images / ours:10.2f}{baseline / ours:8.2f}", flush=True)
+def run(*command):
+    """Returns its peak memory in GB."""
+    script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True);"
+    script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"  # A child of this process would count ours.
+    peak = subprocess.check_output([sys.executable, "-S", "-c", script, *map(str, command)])
+    return int(peak) / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def evenly(items, count):
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+class Benchmark:
+    def __init__(self, images, texts, work):
+        self.images, self.tables, self.work, self.models = images, texts, work / f"speed-{images.name}", Models("cpu")
+        self.train, self.test = (sorted(images.glob(f"{split}/*/*")) for split in ("train", "test"))
+
+    def memory(self, name, files, **settings):
+        classifier = Classifier(self.work / name, models=self.models, **settings)
+        if not classifier.classes:
+            classifier.learn(files, [file.parent.name for file in files])
+        return classifier
+
+    @cached_property
+    def vit(self):
+        return self.memory("vit", evenly(self.train, 300), backbone=VIT, reasoner="none")
+
+    @cached_property
+    def fp32(self):
+        return plain.classifier(VIT)
+
+    def warm(self, title, files, baseline, ours, **keywords):
+        baseline(files[:2]), ours(files[:2])
+        compare(
+            f"{title}, python, {len(files)}", len(files), partial(baseline, files), partial(ours, files), **keywords
+        )
+
+    def cold(self, title, files, *arguments, turns):
+        theirs = partial(run, sys.executable, plain.__file__, VIT, *files)
+        ours = partial(run, SRCIS, "predict", *arguments, *files)
+        compare(f"{title}, command, {len(files)}", len(files), theirs, ours, turns=turns)
+
+    def ceiling(self):
+        """ViT-B/16's largest matrix product alone, on every core."""
+        weight, rows, runtime = torch.randn(3072, 768), torch.randn(197, 768), self.models.runtime
+        products = {"fp32": partial(kernels.floating(torch.float32, weight, None), rows)}
+        if runtime.dtype == torch.bfloat16:
+            products["bf16"] = partial(kernels.floating(torch.bfloat16, weight, None), rows.bfloat16())
+        if runtime.precision == "int8":
+            products["int8"] = partial(kernels.of_integers(weight.to(torch.int8), torch.ones(3072)), rows.byte())
+        calls = 100 * runtime.threads
+        for name, product in products.items():
+            [seconds] = timed(lambda p=product: all(runtime.overlapped(lambda _: p() is not None, range(calls))))
+            rate = calls * 2 * len(rows) * weight.numel() / seconds
+            print(f"ceiling, {name}: {rate / 1e9:.0f} G operations/s, or {rate / VIT_OPERATIONS:.1f} whole images/s")
+
+    def learn(self):
+        """Ten tasks, each a command. LAMDA-PILOT is timed by hand, straight before or after."""
+        shutil.rmtree(self.work / "default", ignore_errors=True)
+        self.work.mkdir(parents=True, exist_ok=True)
+        order, seconds = np.random.RandomState(0).permutation(sorted({file.parent.name for file in self.train})), []
+        for classes in np.array_split(order, 10):
+            with (self.work / "task.csv").open("w", newline="", encoding="utf-8") as table:
+                rows = [(file.absolute(), file.parent.name) for file in self.train if file.parent.name in classes]
+                csv.writer(table).writerows([("path", "label"), *rows])
+            seconds += timed(partial(run, SRCIS, "learn", self.work / "default", self.work / "task.csv"), turns=1)
+        each = " ".join(f"{own:.0f}" for own in seconds)
+        print(f"learn, command: {sum(seconds):.0f} s in all, {median(seconds[1:]):.1f} s a later task ({each})")
+
+    def fast(self):
+        ours = partial(self.vit.predict, fast=True)
+        self.warm("--fast / fp32", evenly(self.test, 48), self.fp32, ours)
+        if self.models.runtime.dtype == torch.bfloat16:
+            self.warm("--fast / bf16", evenly(self.test, 48), plain.classifier(VIT, torch.bfloat16), ours)
+        self.warm("--fast / fp32", self.test[:1], self.fp32, ours, turns=9)
+
+    def default(self):
+        classifier = self.memory("default", self.train)
+        classifier.predict(evenly(self.train, 20))  # Loads the slow path.
+        self.warm("default recipe / fp32", evenly(self.test, 100), self.fp32, classifier.predict, turns=2)
+        self.cold("default recipe / fp32", evenly(self.test, 300), classifier.path, turns=1)
+
+    def start(self):
+        commands = (
+            partial(subprocess.check_output, [SRCIS, *words]) for words in (["--help"], ["info", self.vit.path])
+        )
+        print("--help {:.2f} s, info {:.2f} s".format(*timed(*commands, turns=9)))
+        self.cold("--fast / fp32", self.test[:1], self.vit.path, "--fast", turns=3)
+        self.cold("--fast / fp32", evenly(self.test, 300), self.vit.path, "--fast", turns=1)
+
+    def lora(self):
+        """The paper's adapter. Ours is a whole `learn` of four steps, with its set-up and its commit."""
+        settings = {"recipe": "paper", "generator": "none", "descriptions": 0, "prototype_start": "random"}
+        paper = Settings.of(settings)
+        step, files = (
+            plain.lora_step(VIT, paper.lora_rank, paper.lora_targets),
+            evenly(self.train, 4 * paper.batch_size),
+        )
+
+        def theirs(files):
+            for start in range(0, len(files), paper.batch_size):
+                step(files[start : start + paper.batch_size])
+
+        def ours(files):
+            with tempfile.TemporaryDirectory() as folder:
+                Classifier(folder, models=self.models, **settings).learn(files, np.arange(len(files)) % 10)
+
+        self.warm("LoRA training / PEFT", files, theirs, ours, turns=2)
+
+    def judgement(self):
+        name, file, options = Settings().reasoner, self.test[0], [file.parent.name for file in evenly(self.test, 5)]
+        ours = partial(self.models.reasoner(name, "").weigh, Picture(file, ""), options)
+        ours()
+        compare("a judgement / generate", 1, partial(plain.judge(name), file, question(options)), ours, turns=1)
+
+    def texts(self):
+        classifier = Classifier(self.work / "texts", models=self.models, other_backbones="none")
+        if not classifier.classes:
+            classifier.learn(self.tables / "train.csv", label_column="category")
+        with (self.tables / "test.csv").open(encoding="utf-8") as table:
+            texts = [row["text"] for row in csv.DictReader(table)]
+        theirs, ours = plain.sorter(classifier.settings.backbone), partial(classifier.predict, fast=True)
+        self.warm("text --fast / sentence-transformers", texts[:1], theirs, ours, turns=51)
+        self.warm("text --fast / sentence-transformers", texts, theirs, ours)
+
+    def photos(self):
+        """Test images at 12 megapixels, with a sensor's noise. A phone's HEIC has a copy of 320 pixels inside."""
+        small, predict = evenly(self.test, 32), partial(self.vit.predict, fast=True)
+        for suffix, options in {"jpg": {"quality": 92}, "heic": {"quality": 40, "thumbnails": [320]}}.items():
+            if not (file := self.work / f"photo.{suffix}").exists():
+                pixels = np.asarray(Image.open(self.test[0]).convert("RGB").resize((4032, 3024)), np.float32)
+                pixels += np.random.default_rng(0).normal(0, 6, (3024, 4032, 1))
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, **options)
+            title = f"12 MP {suffix} of {file.stat().st_size / 1e6:.1f} MB / small images, ours both"
+            compare(title, len(small), partial(predict, small), partial(predict, [file] * len(small)))
+
+    def scale(self):
+        """Time and peak memory of the command."""
+        default = self.memory("default", self.train).path
+        for title, arguments, count in (
+            ("--fast", (self.vit.path, "--fast"), 100),
+            ("--fast", (self.vit.path, "--fast"), 1000),
+            ("every view", (default, "--effort", 1), 30),
+        ):
+            started = time.perf_counter()
+            peak = run(SRCIS, "predict", *arguments, *islice(cycle(self.test), count))
+            print(f"predict, {title}, {count} images: {time.perf_counter() - started:.1f} s, {peak:.2f} GB", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            peak = run(SRCIS, "learn", folder, self.two_images(), "--recipe", "paper", "--generator", "none")
+        print(f"learn, with the multimodal model: {peak:.2f} GB")
+
+    def two_images(self):
+        table = self.work / "two.csv"
+        table.write_text(f"path,label\n{self.train[0].absolute()},a\n{self.train[-1].absolute()},b\n", encoding="utf-8")
+        return table
 
 
 def main():
-    if sys.argv[1:2] == ["--baseline"]:
-        plain_pytorch(sys.argv[2])(sys.argv[3:])
-        return
-    from srcis import Classifier
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("memory")
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--images", type=int, default=600)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("texts", type=Path)
+    parser.add_argument("--parts", default="all", help=f"Comma-separated, of: {', '.join(PARTS)}.")
+    parser.add_argument("--work", type=Path, default=Path("srcis-bench"))
     arguments = parser.parse_args()
-    files = [file for file in sorted(arguments.folder.rglob("*")) if file.is_file()][: arguments.images]
-    classifier = Classifier(arguments.memory)
-    backbone = classifier.settings.backbone
-
-    print(f"{'':8}{'images':>7}{'PyTorch/s':>12}{'srcis/s':>10}{'ratio':>8}")
-    ours = [Path(sys.executable).with_name("srcis"), "predict", arguments.memory, "--fast", "--format", "jsonl"]
-    theirs = [sys.executable, __file__, "--baseline", backbone]
-    for some in (files[:1], files):
-        times = [seconds(subprocess.run, command + some, check=True, capture_output=True) for command in (theirs, ours)]
-        report("command", len(some), *times)
-
-    baseline = plain_pytorch(backbone)
-    for some in (files[:1], files[:100]):
-        baseline(some[:8]), classifier.predict(some[:8], fast=True)
-        report("python", len(some), seconds(baseline, some), seconds(classifier.predict, some, fast=True))
+    os.environ["SRCIS_DEVICE"] = "cpu"
+    logging.getLogger("srcis").setLevel(logging.WARNING)
+    plain.transformers.logging.set_verbosity_error()
+    plain.transformers.logging.disable_progress_bar()
+    benchmark = Benchmark(arguments.images, arguments.texts, arguments.work)
+    print(
+        f"{benchmark.models.runtime}, {benchmark.models.runtime.threads} threads\n{'':58}{'baseline':>11}{'srcis':>11}"
+    )
+    for part in PARTS if arguments.parts == "all" else arguments.parts.split(","):
+        getattr(benchmark, part)()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import gc
 import shutil
 import weakref
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from srcis import Classifier, Models, SrcisError
 from srcis.memory.manifest import Manifest
 from srcis.memory.store import Store
 
+PRECISIONS = {"fp32", "bf16", Models("cpu").runtime.precision}
 FIRST, SECOND = list(COLOURS)[:3], list(COLOURS)[3:]
 
 
@@ -155,7 +157,7 @@ def test_the_whole_frame_is_seen(new):
     assert new().evaluate([edged(label, 99 + i) for i, label in enumerate(labels)], labels, fast=True).accuracy == 1
 
 
-@pytest.mark.parametrize(("learning", "answering"), [("bf16", "fp32"), ("fp32", "bf16")])
+@pytest.mark.parametrize(("learning", "answering"), list(permutations(sorted(PRECISIONS), 2)))
 def test_a_memory_serves_at_another_precision(new, learning, answering):
     new(models=Models("cpu", learning)).learn(*swatches(COLOURS))
     images, _ = swatches(COLOURS, seed=1, spread=15)

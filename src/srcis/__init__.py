@@ -1,15 +1,15 @@
 """A classifier that keeps learning new classes without keeping the data."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from srcis.classifier import Classifier
-from srcis.errors import SrcisError
-from srcis.lm import LanguageModel
-from srcis.results import Alternative, Evaluation, Lesson, Prediction
-from srcis.settings import Settings
-
 if TYPE_CHECKING:
+    from srcis.classifier import Classifier
+    from srcis.errors import SrcisError
+    from srcis.lm import LanguageModel
     from srcis.models.shelf import Models
+    from srcis.results import Alternative, Evaluation, Lesson, Prediction
+    from srcis.settings import Settings
 
 __all__ = [
     "Alternative",
@@ -23,10 +23,17 @@ __all__ = [
     "SrcisError",
 ]
 
+_HOMES = {
+    "Classifier": "classifier",
+    "LanguageModel": "lm",
+    "Models": "models.shelf",
+    "Settings": "settings",
+    "SrcisError": "errors",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "Models":  # It imports torch, which `info` and `--help` do without.
-        from srcis.models.shelf import Models
-
-        return Models
-    raise AttributeError(f"module 'srcis' has no attribute '{name}'")
+    """Each name is imported when it is first used, so that `info` and `--help` start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'srcis' has no attribute '{name}'")
+    return getattr(import_module(f"srcis.{_HOMES.get(name, 'results')}"), name)

@@ -3,19 +3,26 @@
 import logging
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import cache
 from time import monotonic
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 log = logging.getLogger("srcis")
 
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_LINES = 10.0
+
+
+@cache
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def track(items: Iterable[T], doing: str, total: int | None, unit: str = "images") -> Iterator[T]:
@@ -26,11 +33,13 @@ def track(items: Iterable[T], doing: str, total: int | None, unit: str = "images
     if log.level > logging.INFO:
         yield from items
         return
+    from rich.progress import BarColumn, Progress, TextColumn
+
     bar = Progress(
         TextColumn(doing),
         BarColumn(),
         TextColumn("{task.description}"),
-        console=console,
+        console=console(),
         transient=True,
         redirect_stdout=False,
     )
@@ -46,11 +55,11 @@ def track(items: Iterable[T], doing: str, total: int | None, unit: str = "images
             status = f"{done}{f'/{total}' * bool(total)} {unit}, {rate:.1f}/s"
             if total:
                 status += f", {timedelta(seconds=round((total - done) / rate))} left"
-            if console.is_terminal:
+            if console().is_terminal:
                 bar.update(task, completed=done, description=status)
                 bar.start()
             elif now - last_line > _SECONDS_BETWEEN_LINES:
-                console.print(f"{doing}: {status}")
+                console().print(f"{doing}: {status}")
                 last_line = now
     finally:
         if bar.live.is_started:

@@ -16,7 +16,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 class _ToConsole(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(printable(record.getMessage()))
+        console().print(printable(record.getMessage()))
 
 
 def printable(text: str) -> str:

@@ -7,9 +7,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 from srcis.bench.figures import Column, table_rows
 from srcis.cli import printable
 from srcis.errors import some_of
@@ -25,6 +22,9 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], leading: int = 0) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False, padding=(0, 1, leading, 1))
     for title in header:
         table.add_column(title, overflow="fold")
@@ -35,7 +35,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], leading
 
 def print_predictions(predictions: Iterable[Prediction], form: str) -> None:
     """CSV and JSON Lines are written as the answers come, unless they would cross the progress bar."""
-    if sys.stdout.isatty() and console.is_terminal:
+    if sys.stdout.isatty() and console().is_terminal:
         predictions = list(predictions)
     if form == "jsonl":
         for prediction in predictions:

@@ -44,7 +44,7 @@ class Picture:
     name: str
 
     def open(self, at_least: int | None = None) -> Image.Image:
-        """Upright RGB. A large image may come reduced, to no less than `at_least` a side."""
+        """Upright RGB. A large image may come reduced, to no less than `at_least` a side and as a rule twice that."""
         try:
             image = _decode(self.source() if callable(self.source) else self.source, at_least)
         except UnidentifiedImageError as error:
@@ -56,7 +56,7 @@ class Picture:
             raise DataError(
                 f"Can't read the image {self.name}: {reason}. Replace it or take it out, then run again."
             ) from error
-        factor = min(image.size) // at_least if at_least else 0
+        factor = min(image.size) // (2 * at_least) if at_least else 0
         return image.reduce(factor) if factor > 1 else image
 
 
@@ -86,7 +86,8 @@ def _decode(source: object, at_least: int | None) -> Image.Image:
     if isinstance(source, str | os.PathLike | bytes):
         file = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
         with Image.open(file, formats=_FORMATS) as image:
-            if at_least:
+            # A JPEG can be decoded at a fraction of its size. A phone's HEIC can't, but has a small copy inside.
+            if at_least and not image.draft(None, (2 * at_least, 2 * at_least)):
                 image.draft(None, (at_least, at_least))
             return _as_shown(image)
     return _as_shown(_from_array(np.asarray(source)))

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 
 class Buffer(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     texts: list[tuple[str, str, NonNegativeInt | None]] = []
     """The text, prompt and class of each."""

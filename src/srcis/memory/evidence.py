@@ -15,7 +15,7 @@ _NARROWEST_KERNEL = 0.005
 class Evidence(BaseModel):
     """The weights w of one step's opinions. The held-out loss so far is about ½ wᵀ curvature w − pullᵀ w."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     weights: list[float] = []
     """0 for an opinion that is not worth asking for."""
@@ -40,7 +40,7 @@ class Evidence(BaseModel):
 class Usual(BaseModel):
     """How near the latest held-out examples were to the class that was chosen for them."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     values: tuple[float, ...] = Field(default=(), max_length=_MOST_VALUES)
 

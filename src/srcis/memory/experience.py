@@ -12,7 +12,7 @@ _SMALLEST_DEVIATION = 0.01
 class Experience(BaseModel):
     """Moving averages of the mean and of the standard deviation of batches (Eq. 1-3)."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     mean: float = 0.0
     deviation: float = Field(default=0.0, ge=0)

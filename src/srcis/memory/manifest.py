@@ -16,7 +16,7 @@ TENSOR_FILE = r"[0-9a-f]{64}\.safetensors"
 
 
 class ViewRecord(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     encoder: EncoderRecord
     prototypes: Literal["solved", "trained"]
@@ -30,7 +30,7 @@ class ViewRecord(BaseModel):
 
 
 class BaseManifest(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     format_version: int = FORMAT_VERSION
     lessons: int = Field(default=0, ge=0)

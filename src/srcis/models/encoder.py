@@ -30,6 +30,8 @@ class Encoder(ABC):
     """The number of inputs that are worth handling at once."""
     remedy: ClassVar[str]
     reads_names: bool
+    delicate: ClassVar[str | None] = None
+    """A part of the names of the layers that need more than 8 bits."""
 
     def __init__(self, name: str, framing: str, recorded: EncoderRecord | None, runtime: Runtime) -> None:
         self.name, self.runtime = name, runtime
@@ -79,18 +81,21 @@ class Encoder(ABC):
 
     def trainable(self, rank: int, targets: tuple[str, ...], seed: int) -> AdaptedNetwork:
         """The backbone with LoRA layers, through which gradients flow."""
-        network = self.runtime.frozen(self._copy())
+        network = self._copy()
+        if self.runtime.precision == "fp16":  # Gradients would vanish in it.
+            network.float()
+        network = self.runtime.encoding(network, self.delicate)
         return AdaptedNetwork(network, linear_layers(network, targets), rank, seed)
 
     @cached_property
     def _frozen(self) -> nn.Module:
-        return self.runtime.frozen(self._copy())
+        return self.runtime.encoding(self._copy(), self.delicate)
 
     def _with(self, adapter: Adapter) -> nn.Module:
         for known, network in tuple(self._adapted):
             if known is adapter:
                 return network
-        network = self.runtime.frozen(merge_into(self._copy(), adapter))
+        network = self.runtime.encoding(merge_into(self._copy(), adapter), self.delicate)
         self._adapted.append((adapter, network))
         return network
 

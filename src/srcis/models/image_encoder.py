@@ -17,6 +17,7 @@ from srcis.data.streams import batched
 from srcis.models.encoder import Encoder
 from srcis.models.hub import identified, load_model, pretrained
 from srcis.models.record import ImageRecord, Preprocessing
+from srcis.models.vision import Vision
 
 _CLASSES = {
     "vit": "ViTModel",
@@ -34,9 +35,10 @@ class ImageEncoder(Encoder):
 
     record: ImageRecord
     rows = 2
+    delicate = ".0.mlp."  # The first MLP tells flat patches apart by differences that 8 bits lose.
     remedy = "Check the name and the connection, or give --backbone the folder of a ViT, DINOv2 or SigLIP."
 
-    def _read(self, folder: Path, framing: str, recorded: ImageRecord | None) -> "_Network":
+    def _read(self, folder: Path, framing: str, recorded: ImageRecord | None) -> Vision:
         import transformers
 
         kind = json.loads((folder / "config.json").read_text(encoding="utf-8")).get("model_type")
@@ -46,7 +48,7 @@ class ImageEncoder(Encoder):
         model = pretrained(
             getattr(transformers, _CLASSES[kind]),
             folder,
-            dtype=self.runtime.dtype,
+            dtype=self.runtime.encoder_dtype,
             attn_implementation=self.runtime.encoder_attention,
             **({"add_pooling_layer": False} if kind == "vit" else {}),
         )
@@ -59,17 +61,17 @@ class ImageEncoder(Encoder):
         self.width, self._folder = model.config.hidden_size, folder
         self.together = max(8 * self.runtime.threads, self.runtime.batch)
         self.reads_names = kind == "siglip" and (folder / "tokenizer.json").exists()
-        return _Network(model, self.record)
+        return Vision(model, self.record, merges=self.runtime.precision == "int8")
 
     def prepared(self, item: Picture) -> Tensor:
         """(size, size, 3), uint8."""
         steps = self.record.preprocessing
-        image = item.open(at_least=2 * steps.resize).resize((steps.resize, steps.resize), steps.resample)
+        image = item.open(at_least=steps.resize).resize((steps.resize, steps.resize), steps.resample)
         margin = (steps.resize - steps.size) // 2
         return torch.from_numpy(np.array(image.crop((margin, margin, margin + steps.size, margin + steps.size))))
 
     def shared(self, item: Picture) -> Picture:
-        return Picture(cache(partial(item.open, 2 * self.record.preprocessing.resize)), item.name)
+        return Picture(cache(partial(item.open, self.record.preprocessing.resize)), item.name)
 
     def names(self, labels: Sequence[str]) -> Tensor:
         tokenizer, model = self._text_tower
@@ -102,39 +104,6 @@ class ImageEncoder(Encoder):
 
     def _features(self, items: Iterable[Picture], network: nn.Module, apart: bool) -> Iterator[Tensor]:
         return self.runtime.rows(items, self.prepared, network)
-
-
-class _Network(nn.Module):
-    """(B, size, size, 3) uint8 pixels to (B, 2, width) features."""
-
-    def __init__(self, model: Any, record: ImageRecord) -> None:
-        super().__init__()
-        self.model, self.patch_layer = model, record.patch_layer
-        self.mean = nn.Buffer(torch.tensor(record.preprocessing.mean) * 255)
-        self.std = nn.Buffer(torch.tensor(record.preprocessing.std) * 255)
-        self.dtype = model.dtype
-        if not hasattr(model, "post_layernorm") and self.patch_layer < model.config.num_hidden_layers:
-            # Only the class token is read from the last block, so three quarters of its work can be skipped.
-            for kind in (".o_proj", ".mlp"):
-                last = [module for name, module in model.named_modules() if name.endswith(kind)][-1]
-                last.register_forward_pre_hook(_class_token_only)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        model = self.model
-        values = ((pixels - self.mean) / self.std).permute(0, 3, 1, 2).to(self.dtype).contiguous()
-        output = model(pixel_values=values, output_hidden_states=True)
-        inner = output.hidden_states[self.patch_layer]
-        if hasattr(model, "post_layernorm"):  # SigLIP, which has no class token
-            patches = model.post_layernorm(inner)
-            summary = output.last_hidden_state.mean(1) if output.pooler_output is None else output.pooler_output
-        else:
-            patches = model.layernorm(inner[:, 1 + getattr(model.config, "num_register_tokens", 0) :])
-            summary = output.last_hidden_state[:, 0]
-        return torch.stack([summary.float(), patches.mean(1, dtype=torch.float32)], dim=1)
-
-
-def _class_token_only(module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-    return (inputs[0][:, :1],) if inputs[0].ndim == 3 else inputs  # Under LoRA, a layer gets plain rows.
 
 
 def _preprocessing(folder: Path, config: Any, framing: str) -> Preprocessing:

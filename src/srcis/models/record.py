@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 class Preprocessing(BaseModel):
     """Resize to `resize` squared, keep the central `size` squared, scale to 0..1 and standardise."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     resize: int = Field(gt=0, le=4096)
     size: int = Field(gt=0, le=4096)
@@ -19,7 +19,7 @@ class Preprocessing(BaseModel):
 
 
 class ModelRecord(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     revision: str
     """The Hugging Face commit, or for a folder the digest."""

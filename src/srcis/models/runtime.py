@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -12,12 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from srcis.errors import SettingsError
-from srcis.models.kernels import PackedLinear, unfused_attention
+from srcis.models.kernels import FrozenLinear, floating, integer, unfused_attention
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# What an encoder's weights are loaded in. In int8, everything but the matrix products stays in float32.
+_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 # On a CPU, one image on each core is faster than a batch across all: no core waits for another.
 _BATCH = {"cuda": 64, "mps": 16, "cpu": 1}
 
@@ -25,7 +27,8 @@ _BATCH = {"cuda": 64, "mps": 16, "cpu": 1}
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
-    dtype: torch.dtype
+    precision: str
+    """Of the encoders."""
     threads: int
     batch: int
 
@@ -39,14 +42,28 @@ class Runtime:
         names = usable + [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         if device and device not in names:
             raise SettingsError(f"This machine has no device '{device}'. Choose from: {', '.join(names)}.")
-        if precision and precision not in _PRECISIONS:
-            raise SettingsError(f"There is no precision '{precision}'. Choose from: {', '.join(_PRECISIONS)}.")
         chosen = torch.device(device or usable[0])
-        dtype = _PRECISIONS[precision or ("bf16" if _has_bf16(chosen) else "fp32")]
-        return cls(chosen, dtype, torch.get_num_threads(), _BATCH[chosen.type])
+        precisions = [name for name in _PRECISIONS if name != "int8" or _has_int8(chosen)]
+        if precision and precision not in precisions:
+            raise SettingsError(
+                f"This {chosen.type} has no precision '{precision}'. Choose from: {', '.join(precisions)}."
+            )
+        fastest = {"int8": _has_int8(chosen), "bf16": _has_bf16(chosen), "fp16": chosen.type == "cuda", "fp32": True}
+        precision = precision or next(name for name, there in fastest.items() if there)
+        return cls(chosen, precision, torch.get_num_threads(), _BATCH[chosen.type])
 
     def __str__(self) -> str:
-        return f"{self.device.type}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{self.device.type}, {self.precision}"
+
+    @property
+    def encoder_dtype(self) -> torch.dtype:
+        return _PRECISIONS[self.precision]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the models that write. Their few huge activations suit neither int8 nor fp16."""
+        halved = self.precision == "bf16" or (self.precision != "fp32" and _has_bf16(self.device))
+        return torch.bfloat16 if halved else torch.float32
 
     @property
     def _cpu_bf16(self) -> bool:
@@ -66,11 +83,21 @@ class Runtime:
         """Changes `model` in place to its quickest form. Gradients pass through it, but its weights get none."""
         model.to(self.device)
         if self._cpu_bf16:
-            for layer in model.modules():
-                # Exactly Linear: the subclass inside MultiheadAttention is read, never called.
-                if type(layer) is nn.Linear:
-                    layer.forward = PackedLinear(layer).forward  # type: ignore[method-assign]
+            for _, layer in _linear_layers(model):
+                layer.forward = FrozenLinear(layer, partial(floating, self.dtype)).forward  # type: ignore[method-assign]
         return model
+
+    def encoding(self, encoder: nn.Module, delicate: str | None) -> nn.Module:
+        """Like `frozen`, in the precision of the encoders. No layer with `delicate` in its name is in int8."""
+        if self.precision != "int8":
+            return self.frozen(encoder)
+        for name, layer in _linear_layers(encoder):
+            product = partial(floating, self.dtype) if delicate and delicate in name else integer
+            layer.forward = FrozenLinear(layer, product).forward  # type: ignore[method-assign]
+        for name, part in list(encoder.named_modules()):
+            if type(part).__name__ == "GELUTanh":  # The exact one is within 0.0005 of it, and four times as quick.
+                encoder.set_submodule(name, nn.GELU())
+        return encoder
 
     def rows(
         self, items: Iterable[T], load: Callable[[T], Tensor], run: Callable[[Tensor], Tensor]
@@ -86,9 +113,14 @@ class Runtime:
             yield from self.overlapped(lambda item: run(load(item)[None])[0], items)
             return
         loaded = self.overlapped(load, items, ahead=2 * size)
-        while batch := list(islice(loaded, size)):
+        running = torch.zeros(0)
+        while batch := list(islice(loaded, size)):  # A GPU works on one batch while the next is gathered.
             padded = torch.stack(batch + batch[:1] * (size - len(batch)))
-            yield from run(padded.to(self.device))[: len(batch)].cpu()
+            pinned = self.device.type == "cuda"
+            padded = (padded.pin_memory() if pinned else padded).to(self.device, non_blocking=pinned)
+            done, running = running.cpu(), run(padded)[: len(batch)]
+            yield from done
+        yield from running.cpu()
 
     def spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """`map` of model calls: one on each core where there are enough, and otherwise one at a time on all."""
@@ -113,6 +145,17 @@ class Runtime:
 def _one_thread() -> None:
     torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line.
     torch.set_num_threads(1)
+
+
+def _linear_layers(model: nn.Module) -> list[tuple[str, nn.Linear]]:
+    """Exactly Linear: the subclass inside MultiheadAttention is read, never called."""
+    return [(name, layer) for name, layer in model.named_modules() if type(layer) is nn.Linear]
+
+
+def _has_int8(device: torch.device) -> bool:
+    return (
+        device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
+    )
 
 
 def _has_bf16(device: torch.device) -> bool:

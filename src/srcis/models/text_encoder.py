@@ -64,7 +64,7 @@ class TextEncoder(Encoder):
         weights = identified(self.name, folder, recorded, "--backbone")
         # Of T5, only the encoder.
         model_class = MODEL_FOR_TEXT_ENCODING_MAPPING.get(type(config), AutoModel)
-        model = pretrained(model_class, folder, ("pooler.",), dtype=self.runtime.dtype)
+        model = pretrained(model_class, folder, ("pooler.",), dtype=self.runtime.encoder_dtype)
         if getattr(model, "pooler", None):
             model.pooler = None
         self._tokenizer = tokenizer_of(folder)
@@ -80,6 +80,8 @@ class TextEncoder(Encoder):
             inner_layer=max(1, config.num_hidden_layers * 2 // 3),
         )
         self.width = config.hidden_size
+        # Products of integers are the same in any shape, and the fused attention takes each window by itself.
+        self._shape_matters = (self.runtime.precision, model.config._attn_implementation) != ("int8", "sdpa")
         return _Network(model, self.record)
 
     def prepared(self, item: Text) -> Windows:
@@ -107,11 +109,12 @@ class TextEncoder(Encoder):
 
     def _features(self, items: Iterable[Text], network: nn.Module, apart: bool) -> Iterator[Tensor]:
         """Windows of one length go together, so nothing is padded."""
-        budget = _TOKENS_A_CALL[self.runtime.device.type] // (_APART_SHARE if apart else 1)
+        fills = apart and self._shape_matters
+        budget = _TOKENS_A_CALL[self.runtime.device.type] // (_APART_SHARE if fills else 1)
 
         @torch.no_grad()
         def run(call: list[list[int]]) -> Tensor:
-            filling = call[:1] * (budget // len(call[0]) - len(call)) * apart
+            filling = call[:1] * (budget // len(call[0]) - len(call)) * fills
             features: Tensor = network(_Batch(torch.tensor(call + filling)).to(self.runtime.device))
             return features[: len(call)].cpu()
 

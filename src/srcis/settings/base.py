@@ -40,7 +40,7 @@ def setting(default: Any, group: str, text: str, *, fixed: bool = False, **limit
 
 
 class BaseSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     command: ClassVar[str] = "srcis learn"
     """The command that has a flag for each."""
