@@ -27,7 +27,7 @@ from srcis.bench.datasets import first_of_each_class, load_dataset
 from srcis.bench.models import BenchModels
 from srcis.data.images import Picture
 from srcis.data.samples import Sample
-from srcis.results import Tally
+from srcis.evaluation import Tally
 
 ENCODERS = Settings().encoders
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from srcis import Classifier, Models, Settings
-from srcis.results import Tally
+from srcis.evaluation import Tally
 
 MINILM = Settings.of({"inputs": "texts"}).backbone
 

@@ -23,7 +23,7 @@ FIRST, SECOND = list(COLOURS)[:3], list(COLOURS)[3:]
 def prototypes(classifier):
     stored = load_file(classifier.path / Store(classifier.path, Manifest).manifest().files["prototypes-0"])
     order = np.argsort(list(classifier.classes))
-    return torch.cat([stored["weight"], stored["bias"][:, None]], dim=1)[order]
+    return torch.cat([stored["weight"] * stored["weight.scales"], stored["bias"][:, None]], dim=1)[order]
 
 
 def test_knows_both_weeks_after_the_photos_are_deleted(new, tmp_path):
@@ -50,9 +50,10 @@ def test_learning_again_adds_only_what_is_new(new, tmp_path):
     assert (again.examples, again.skipped) == (0, 9) and torch.equal(prototypes(new()), before)
     shutil.copytree(tmp_path / "week" / "red", tmp_path / "week" / "crimson")
     swatch("red", 99).save(tmp_path / "week" / "red" / "0.png")
-    assert new().learn(tmp_path / "week").skipped == 9
+    lesson = new().learn(tmp_path / "week")
+    assert (lesson.skipped, len(lesson.disputed)) == (12, 3)
     assert [new().learn(iter([(swatch("red", 7), "red")])).skipped for _ in range(2)] == [0, 1]
-    assert new().classes == {"red": 5, "green": 3, "blue": 3, "crimson": 3}
+    assert new().classes == {"red": 5, "green": 3, "blue": 3}
 
 
 def test_one_class_and_one_example_at_a_time(new):
@@ -131,7 +132,7 @@ def test_an_iterator_may_reuse_its_buffer(new):
 
     new("frames").learn(frames(), iter(labels))
     new("list").learn(images, labels)
-    torch.testing.assert_close(prototypes(new("frames")), prototypes(new("list")))
+    torch.testing.assert_close(prototypes(new("frames")), prototypes(new("list")), rtol=1e-3, atol=1e-3)
 
 
 def test_every_kind_of_object_gives_the_same_answer(new, tmp_path):
@@ -225,8 +226,9 @@ def test_objects_that_are_easily_misread(new, tmp_path):
     swatch("red").save(file)
     with file.open("rb") as opened:
         new().learn([opened, swatch("blue")], np.array([1.0, 2.0]))
+    swatch("green").save(other := tmp_path / "other.png")
     with torch.inference_mode():
-        new().learn({file: 2})
+        assert new().learn({file: 1, other: 2}).skipped == 1
     assert new().classes == {"1": 3, "2": 4}
     with pytest.raises(SrcisError, match="one colour image or several grey ones"):
         new().predict(greys)

@@ -144,3 +144,17 @@ def test_long_work_shows_its_rate_and_time_left(capsys, monkeypatch):
     monkeypatch.setattr(progress, "monotonic", lambda: next(ticks))
     assert list(progress.track("abcd", "Learning", 4)) == list("abcd")
     assert "Learning: 1/4 images, 0.1/s, 0:01:00 left" in capsys.readouterr().err
+
+
+def test_a_broken_image_is_named_before_the_work_and_costs_no_answer(srcis, shop, tmp_path, snapshot):
+    file, before = class_folders(tmp_path / "week3", ["white"], 3) / "white" / "1.png", snapshot(shop)
+    file.write_bytes(file.read_bytes()[:200])
+    for command in ("learn", "evaluate"):
+        run = srcis(command, "shop", "week3")
+        assert (run.status, run.out) == (2, "") and "1.png" in run.err and snapshot(shop) == before
+    for form in ("jsonl", "table"):
+        run = srcis("predict", "shop", "week3", "--fast", "--format", form)
+        assert run.status == 2 and "1.png" in run.err and "0.png" in run.out and "2.png" in run.out
+    run = srcis("learn", "shop", "week3", "--skip-unreadable")
+    assert run.status == 0 and "Learned 2 image" in run.out and re.search(r"NOT learned.*1\.png", run.out)
+    assert json.loads(srcis("evaluate", "shop", "week3", "--json", "--skip-unreadable").out)["examples"] == 2

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from srcis import Prediction, Settings
 from srcis.bench.figures import average_accuracy, forgetting
 from srcis.bench.heads import RandomRidge
+from srcis.evaluation import Tally
 from srcis.learning.alignment import Detection, alignment_loss, next_temperature, pre_detect
 from srcis.learning.discriminant import Discriminant
 from srcis.learning.merging import added, composed
@@ -22,7 +23,6 @@ from srcis.models.lora import Factors
 from srcis.reasoning.fusion import having_a_say, refined
 from srcis.reasoning.slow import valid_choice
 from srcis.reasoning.switch import familiarity, is_hard
-from srcis.results import Tally
 
 
 def clusters(seed, counts, width=6):
@@ -147,7 +147,8 @@ def test_statistics_add_up_in_any_grouping_and_survive_storage(seed):
     x, y = clusters(seed, [1, 7, 30], width=600)
     statistics = Statistics.empty(600)
     for part in np.array_split(np.random.default_rng(seed).permutation(len(y)), 5):
-        statistics = Statistics.unfolded(**statistics.add(torch.tensor(x[part]), torch.tensor(y[part])).folded())
+        statistics.add(torch.tensor(x[part]), torch.tensor(y[part]))
+        statistics = Statistics.unfolded(statistics.sums.float(), **statistics.folded())
     means, scatter = moments(x, y)
     np.testing.assert_allclose(statistics.means, means, atol=1e-4)
     np.testing.assert_allclose(statistics.scatter, np.triu(scatter), atol=1e-6 * scatter.max())

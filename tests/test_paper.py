@@ -10,7 +10,7 @@ from tiny import COLOURS, class_folders, swatch, swatches
 from srcis import Models, Settings, SrcisError
 from srcis.data.images import Picture
 from srcis.memory.manifest import Manifest
-from srcis.memory.state import Memory
+from srcis.memory.parts import from_parts
 from srcis.memory.store import Store
 from srcis.models.lora import Factors
 
@@ -24,9 +24,7 @@ def paper(new, sdxl):
 
 
 def stored(classifier):
-    return Store(classifier.path, Manifest).read(
-        lambda manifest, read: Memory.from_parts(manifest, read, to_learn=True)
-    )
+    return Store(classifier.path, Manifest).read(lambda manifest, read: from_parts(manifest, read, to_learn=True))
 
 
 def change(adapter):
@@ -61,7 +59,7 @@ def test_twenty_tasks_never_leave_more_than_e_adapters(paper, replaying):
     for task in range(20):
         images, labels = swatches(PAIRS[task % 3], each=2, seed=task)
         classifier.learn(images, [f"{label} {task}" for label in labels])
-        files = [load_file(file) for file in classifier.path.glob("*.safetensors")]
+        files = [load_file(classifier.path / file) for file in {*stored(classifier).manifest.files.values()}]
         adapters = [tensors for tensors in files if not {"bias", "hashes"} & tensors.keys()]
         assert len(adapters) <= 3
         counts.append(classifier.info()["adapters"]["short_term"])

@@ -171,3 +171,22 @@ def test_the_benchmark_counts_accepted_and_harmful_adapters(vit, tmp_path, patie
     (trial,) = benchmark(tmp_path / "data", methods=["default"], **options)["methods"][0]["trials"]
     assert (trial["accepted_adapters"], trial["harmful_adapters"]) == (1, 0)
     assert trial["adapter_gains"] == [pytest.approx(trial["final_accuracy"] - trial["final_fast_accuracy"])]
+
+
+def test_an_adapter_follows_its_classes_and_goes_with_any_that_trained_it(new, patient, snapshot):
+    new(steps="views,adapters").learn(*tints(["black", "white"] * 60, 0))
+    new().learn(*tints(["odd", "even"] * 150, 1))
+    new().learn(*tints(["blue", "red"] * 5, 2))
+    test = tints(["odd", "even"] * 150, 3)
+    for change in (
+        lambda: new().forget("black"),
+        lambda: new().forget("red"),
+        lambda: new().relabel(*tints(["odd"], 1)),
+    ):
+        change()
+        assert new().evaluate(*test).accuracy > new(steps="views").evaluate(*test).accuracy + 0.03
+    new().relabel(tints(["odd"], 1)[0], ["blue"])
+    assert new().info()["adapters"]["long_term"] == 1
+    new().forget("blue")
+    assert b"q_proj.a" not in b"".join(snapshot(new().path).values())
+    assert new().evaluate(*test).accuracy > 0.5

@@ -13,7 +13,7 @@ from tiny import TOPICS, class_folders, remarks, swatch
 
 from srcis import Classifier, SrcisError
 from srcis.memory.manifest import Manifest
-from srcis.memory.state import Memory
+from srcis.memory.parts import from_parts
 from srcis.memory.store import Store
 
 FIRST, SECOND = list(TOPICS)[:2], list(TOPICS)[2:]
@@ -52,9 +52,7 @@ def write(file, header, rows, **options):
 
 
 def stored(classifier):
-    return Store(classifier.path, Manifest).read(
-        lambda manifest, read: Memory.from_parts(manifest, read, to_learn=True)
-    )
+    return Store(classifier.path, Manifest).read(lambda manifest, read: from_parts(manifest, read, to_learn=True))
 
 
 def change(adapter):
@@ -233,7 +231,9 @@ def test_no_text_is_stored_unless_the_buffer_is_on(desk, paper, snapshot):
         classifier.learn(texts, labels)
     assert [kept(classifier) for classifier in (desk("default"), paper("off"), paper("on"))] == [0, 0, 5]
     paper("on").learn(*remarks(SECOND))
-    assert paper("on").info()["stored_texts"] == 5 > kept(paper("on"))
+    assert (
+        paper("on").info()["stored_texts"] == 5 > sum(map((paper("on").path / "memory.json").read_text().count, texts))
+    )
     assert len(paper("on").info()["adapters"]["alpha"]) == 2  # The stored texts take the place of drawn images.
     paper("on", buffer_size=0).learn(*remarks(SECOND))
     assert paper("on").info()["stored_texts"] == kept(paper("on")) == 0

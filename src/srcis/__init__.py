@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from srcis.classifier import Classifier
-    from srcis.errors import SrcisError
+    from srcis.errors import SrcisError, UnreadableError
     from srcis.lm import LanguageModel
     from srcis.models.shelf import Models
-    from srcis.results import Alternative, Evaluation, Lesson, Prediction
+    from srcis.results import Alternative, Evaluation, Lesson, Prediction, Relabelling
     from srcis.settings import Settings
 
 __all__ = [
@@ -19,8 +19,10 @@ __all__ = [
     "Lesson",
     "Models",
     "Prediction",
+    "Relabelling",
     "Settings",
     "SrcisError",
+    "UnreadableError",
 ]
 
 _HOMES = {
@@ -29,6 +31,7 @@ _HOMES = {
     "Models": "models.shelf",
     "Settings": "settings",
     "SrcisError": "errors",
+    "UnreadableError": "errors",
 }
 
 

@@ -1,31 +1,40 @@
 """The public object. Heavy libraries are imported by the verbs that need them, so `info` stays quick."""
 
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from srcis.data.streams import alongside, count
-from srcis.errors import DataError, SettingsError, some_of
-from srcis.memory.manifest import Manifest
+from srcis.data.labels import Vocabulary, clean_label
+from srcis.data.streams import count
+from srcis.errors import DataError, SettingsError, StoreError, UnreadableError
+from srcis.memory.manifest import Change, Manifest
+from srcis.memory.sharing import for_sharing
 from srcis.memory.store import Store
+from srcis.paths import replacing, writable
 from srcis.progress import log, track
-from srcis.results import Evaluation, Lesson, Prediction, Tally
+from srcis.results import Evaluation, Lesson, Prediction, Relabelling
 from srcis.settings import NONE, Settings
+from srcis.team import Team
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from srcis.aat.abstraction import Abstracter
-    from srcis.data.readers import Reader
+    from srcis.data.readers import Item, Reader
     from srcis.data.samples import Sample
+    from srcis.memory.state import Memory
     from srcis.models.shelf import Models
     from srcis.reasoning.path import Reasoning
 
 
 class Classifier:
-    """Opens the memory in the directory `memory`. A new one is written by the first `learn`.
+    """Opens the memory in the directory `memory`, or at `hf://OWNER/NAME`. A new one is written by the first `learn`.
 
     `settings` and the TOML file `config` override the recipe's settings or the stored ones; `learn` stores
     them. `models` chooses the device and precision, and can be shared between classifiers.
@@ -42,8 +51,8 @@ class Classifier:
         self._store = Store(memory, Manifest)
         self.path = self._store.path
         self._given = Settings.given(config, settings)
-        self._models = models
-        self._loaded: tuple[Manifest, Reasoning] | None = None
+        self._models, self._loading = models, threading.RLock()
+        self._loaded: tuple[bytes | None, Reasoning] | None = None
         _ = self.settings  # A wrong directory or setting is refused at once.
 
     @property
@@ -70,7 +79,8 @@ class Classifier:
     def models(self) -> "Models":
         from srcis.models.shelf import Models
 
-        self._models = self._models or Models()
+        with self._loading:
+            self._models = self._models or Models()
         return self._models
 
     def learn(
@@ -81,57 +91,130 @@ class Classifier:
         text_column: str | None = None,
         label_column: str | None = None,
         abstraction: "Abstracter | None" = None,
+        skip_unreadable: bool = False,
     ) -> Lesson:
         """Adds new classes, more examples of old ones, or both. If it fails, the memory stays as it was.
 
-        `data` is a folder of class folders, a table, (input, label) pairs, or inputs beside `labels`. An image
-        is a path, a Pillow image, an array or encoded bytes, and a text is a string. `abstraction` takes the
+        `data` is a folder of class folders, a table, a data set, (input, label) pairs, or inputs beside `labels`. An
+        image is a path, a Pillow image, an array or encoded bytes, and a text is a string. `abstraction` takes the
         place of the one in the settings.
         """
-        started = time.perf_counter()
-        inputs, samples = self._samples(data, labels, text_column, label_column)
-        self._settings(inputs=inputs)
+        started, team = time.perf_counter(), Team.launched()
+        with team.at_work():
+            inputs, samples = self._samples(data, labels, text_column, label_column)
+            self._settings(inputs=inputs)
+            from srcis.learning.loop import learn
 
-        import torch
+            with self._changing(team) as stored:
+                before, settings = stored and stored.manifest.settings, self._settings(inputs=inputs)
+                options: dict[str, Any] = {"abstraction": abstraction, "skip_unreadable": skip_unreadable}
+                memory, lesson = learn(stored, samples, settings, self.models, team, **options)
+                if team.leads and (lesson.examples or settings != before):
+                    taught = lesson.new_classes + lesson.extended_classes
+                    change = Change.of("learn" if taught else "settings", lesson.examples, taught)
+                    # Whoever turns the buffer down wants the texts gone, from the state before too.
+                    self._commit(memory, change, undoable=not before or settings.buffer_size >= before.buffer_size)
+            return replace(team.leader_has(lesson), seconds=time.perf_counter() - started)
 
-        from srcis.learning.loop import learn
-        from srcis.memory.state import Memory
+    def relabel(
+        self,
+        data: Any,
+        labels: Iterable[Any] | None = None,
+        *,
+        text_column: str | None = None,
+        label_column: str | None = None,
+        learn_new: bool = False,
+    ) -> Relabelling:
+        """Moves examples that were learned under another label. They are given as to `learn`, with the right ones.
 
-        with self._store.writing(), torch.inference_mode(False), torch.enable_grad():
-            known = self.classes
-            stored = self._store.read(partial(Memory.from_parts, to_learn=True)) if known else None
-            memory, intake, findings = learn(stored, samples, self._settings(inputs=inputs), self.models, abstraction)
-            self._store.commit(memory.manifest, memory.to_parts())
-        return Lesson(
-            examples=intake.added.total(),
-            skipped=intake.skipped,
-            new_classes=tuple(sorted(intake.added.keys() - known)),
-            extended_classes=tuple(sorted(intake.added.keys() & known)),
-            findings=findings,
-            seconds=time.perf_counter() - started,
-        )
+        With `learn_new`, those that the memory has not had are learned in the same change.
+        """
+        self._store.existing_manifest()
+        _, samples = self._samples(data, labels, text_column, label_column)
+        from srcis.learning.relabelling import relabel
 
-    def predict(self, inputs: Any, *, fast: bool = False, text_column: str | None = None) -> Any:
-        """A `Prediction` for one image or text, or a list of them for a list, a folder or a table.
+        with self._changing() as memory:
+            assert memory
+            before, memory.manifest.settings = memory.manifest.classes, self.settings
+            outcome = relabel(memory, samples, self.models, learn_new=learn_new)
+            if outcome.moved or outcome.learned:
+                grown = [label for label, n in memory.manifest.classes.items() if n > before.get(label, 0)]
+                action = "relabel" if outcome.moved else "learn"
+                self._commit(memory, Change.of(action, outcome.moved + outcome.learned, grown))
+        return outcome
+
+    def rename(self, old: object, new: object, *, merge: bool = False) -> None:
+        """Gives a class another label. One that exists needs `merge`, and makes the two one class."""
+        self.label(old)
+        from srcis.learning.revision import rename
+
+        with self._changing() as memory:
+            assert memory
+            old, (new, exists) = self.label(old), self.renamed(old, new)
+            if exists and not merge:
+                raise DataError(f"'{new}' is a class already. Pass `merge=True` to make it one with '{old}'.")
+            if new != old:
+                memory.manifest.settings = self.settings
+                rename(memory, old, new, self.models)
+                self._commit(memory, Change(action="merge" if exists else "rename", labels=(old, new)))
+
+    def forget(self, label: object) -> None:
+        """Removes a class, with its descriptions, any adapter trained on it, and the state before. It is final."""
+        self.label(label)
+        from srcis.learning.revision import forget
+
+        with self._changing() as memory:
+            assert memory
+            classes, label = memory.manifest.classes, self.label(label)
+            if len(classes) == 1:
+                raise DataError(f"'{label}' is the only class. To forget it, delete the directory {self.path}.")
+            forget(memory, label, self.models)
+            self._commit(memory, Change(action="forget", examples=classes[label], classes=1), undoable=False)
+
+    def undo(self) -> Change:
+        """Takes back the last change, and returns it. That is a change too, so a second `undo` restores it."""
+        return self._store.undo()
+
+    def label(self, label: object) -> str:
+        """The learned class that `label` names, in any letter case unless the cases are kept apart."""
+        manifest = self._store.existing_manifest()
+        return Vocabulary(manifest.classes, manifest.settings.case_variants).existing(clean_label(label, "the class"))
+
+    def renamed(self, old: object, new: object) -> tuple[str, bool]:
+        """The label that `rename` would give, and whether another class has it."""
+        others = Vocabulary(self.classes.keys() - {self.label(old)}, self.settings.case_variants)
+        found = others.find(new := clean_label(new, "the class"))
+        return (new, False) if found is None else (others.names[found], True)
+
+    def predict(
+        self, inputs: Any, *, fast: bool = False, text_column: str | None = None, skip_unreadable: bool = False
+    ) -> Any:
+        """A `Prediction` for one image or text, or a list of them for a list, a folder, a table or a data set.
 
         To a memory of texts a string is a text, and a file or folder is given as a `Path`. With `fast`, hard
-        cases are not escalated.
+        cases are not escalated. An image that can't be read raises `UnreadableError` once the others are answered.
         """
-        answers = list(self.stream(inputs, fast=fast, text_column=text_column))
-        return answers[0] if self._reader(text_column).is_one(inputs) else answers
+        results: list[Prediction | DataError] = []
+        one, outcomes = self._outcomes(inputs, fast, text_column, skip_unreadable)
+        try:
+            results += outcomes
+        except UnreadableError as error:
+            error.results = results
+            raise
+        answers = [result for result in results if isinstance(result, Prediction)]
+        return next(iter(answers), None) if one else answers
 
-    def stream(self, inputs: Any, *, fast: bool = False, text_column: str | None = None) -> Iterator[Prediction]:
+    def stream(
+        self, inputs: Any, *, fast: bool = False, text_column: str | None = None, skip_unreadable: bool = False
+    ) -> Iterator[Prediction]:
         """Like `predict`, but yields each prediction when it is ready."""
-        from srcis.data.images import check_headers
-        from srcis.data.kinds import refuse_a_file_name
-        from srcis.data.samples import read_inputs
+        _, outcomes = self._outcomes(inputs, fast, text_column, skip_unreadable)
+        return (outcome for outcome in outcomes if isinstance(outcome, Prediction))
 
-        reader = self._reader(text_column)
-        if not reader.is_path(inputs):
-            refuse_a_file_name(inputs)
-        items = read_inputs(reader, inputs)
-        check_headers(items if isinstance(items, list) else ())
-        return track(self._reasoning().predictions(items, fast=fast), "Predicting", count(items), reader.kind.plural)
+    def probabilities(self, inputs: Any, *, fast: bool = False, text_column: str | None = None) -> "np.ndarray":
+        """(N, C): of every class for each input, in the order of `classes`."""
+        *_, items = self._items(inputs, text_column)
+        return self._reasoning().probabilities(items, fast=fast).numpy()
 
     def evaluate(
         self,
@@ -141,84 +224,138 @@ class Classifier:
         fast: bool = False,
         text_column: str | None = None,
         label_column: str | None = None,
+        report: str | os.PathLike[str] | None = None,
+        skip_unreadable: bool = False,
     ) -> Evaluation:
-        """Scores the predictions for labelled data, given as to `learn`. A label never learned counts as wrong."""
-        from srcis.data.images import check_headers
-        from srcis.data.labels import Vocabulary
+        """Scores the predictions for labelled data, given as to `learn`. A label never learned counts as wrong.
 
-        started = time.perf_counter()
+        `report` is an HTML file to write.
+        """
+        started, team = time.perf_counter(), Team.launched()
+        with team.at_work():
+            self._store.existing_manifest()
+            file = writable(report) if report and team.leads else None
+            _, samples = self._samples(data, labels, text_column, label_column)
+            from srcis.evaluation import tallied
+
+            tally = tallied(self._reasoning(), samples, team, fast=fast, skip_unreadable=skip_unreadable)
+            result = tally.evaluation(time.perf_counter() - started)
+            if file:
+                from srcis.report import render
+
+                with replacing(file) as draft:
+                    draft.write_text(render(result, tally, self.path.name), encoding="utf-8", errors="replace")
+            return team.leader_has(result)
+
+    def export(self, file: str | os.PathLike[str], *, all_encoders: bool = False) -> dict[str, Any]:
+        """Writes an ONNX model of the fast path, or of every step but the multimodal model. Returns its record."""
         self._store.existing_manifest()
-        inputs, samples = self._samples(data, labels, text_column, label_column)
-        check_headers(sample.item for sample in (samples if isinstance(samples, list) else ()))
-        reasoning, tally = self._reasoning(), Tally()
-        vocabulary = Vocabulary(reasoning.manifest.classes, reasoning.manifest.settings.case_variants)
-        answers = alongside(samples, lambda stream: reasoning.predictions((s.item for s in stream), fast=fast))
-        for sample, prediction in track(answers, "Evaluating", count(samples), inputs):
-            index = vocabulary.find(sample.label)
-            tally.add(prediction, sample.label if index is None else vocabulary.names[index])
-        if not tally.seen:
-            raise DataError("There are no examples to evaluate. Give at least one with a label.")
-        if strangers := sorted(tally.seen.keys() - reasoning.manifest.classes):
-            log.warning(f"Counted as wrong, because the memory has not learned them: {some_of(strangers)}.")
-        return tally.evaluation(time.perf_counter() - started)
+        if (path := writable(file)).suffix.lower() != ".onnx":
+            raise SettingsError(f"{path} does not end in .onnx. Name such a file.")
+        from srcis.export import export
+
+        return export(self._answering(), path, all_encoders=all_encoders)
+
+    def share(self, copy: str | os.PathLike[str]) -> None:
+        """Writes a new memory that gives the same answers, has only what they need, and can't learn."""
+
+        def read(manifest: Manifest, part: Any) -> tuple[Manifest, dict[str, bytes]]:
+            shared = for_sharing(manifest)
+            return shared, {name: part(name) for name in shared.files}
+
+        (manifest, parts), store = self._store.read(read), Store(copy, Manifest)
+        with store.writing():
+            if store.manifest():
+                raise StoreError(f"{store.path} is a memory already. Name a new directory for the copy.")
+            store.commit(manifest, parts, Change(action="share"), undoable=False)
 
     def info(self) -> dict[str, Any]:
-        """What the memory holds, as plain data."""
-        manifest, size = self._store.read(lambda manifest, _: (manifest, self._store.size(manifest)))
-        encoders = [
-            {"name": name, **view.encoder.model_dump(mode="json")}
-            for name, view in zip(manifest.settings.encoders, manifest.views, strict=False)
-        ]
-        return {
-            "format_version": manifest.format_version,
-            "kind": manifest.kind,
-            "classes": manifest.classes,
-            "bytes": size,
-            "lessons": manifest.lessons,
-            "encoders": encoders,
-            "steps": manifest.steps,
-            "stored_texts": len(manifest.buffer.texts),
-            "experience": manifest.confidence.model_dump(),
-            "adapters": {
-                "short_term": manifest.short_term_adapters,
-                "long_term": sum(part.startswith("long-term") for part in manifest.files),
-                "alpha": manifest.merge_weights,
-            },
-            "scenarios": manifest.scenarios,
-            "settings": manifest.settings.model_dump(mode="json"),
-        }
+        """What the memory holds, as plain data. Every file's checksum is checked."""
+        manifest, size = self._store.checked()
+        return manifest.summary(size)
+
+    @contextmanager
+    def _changing(self, team: Team = Team()) -> "Iterator[Memory | None]":  # noqa: B008
+        """The stored memory, while nobody else can write."""
+        import torch
+
+        from srcis.memory.parts import from_parts
+
+        with self._store.writing() if team.leads else nullcontext(), torch.inference_mode(False), torch.enable_grad():
+            team.everyone(None)  # The leader has the lock.
+            team.agree(self._store.stamp(), "memory")
+            if (manifest := self._store.manifest()) and manifest.for_sharing:
+                raise StoreError(f"{self.path} is a copy for sharing, which only predicts. Change the original.")
+            yield self._store.read(partial(from_parts, to_learn=True)) if manifest else None
+
+    def _commit(self, memory: "Memory", change: Change, *, undoable: bool = True) -> None:
+        from srcis.memory.parts import to_parts
+
+        self._store.commit(memory.manifest, to_parts(memory), change, undoable=undoable)
 
     def _samples(
         self, data: Any, labels: Iterable[Any] | None, text_column: str | None, label_column: str | None
     ) -> "tuple[str, Iterable[Sample]]":
         """Whether the data is of `images` or of `texts`, and its samples."""
+        from srcis.data import collections
         from srcis.data.kinds import kind_of
         from srcis.data.readers import READERS
         from srcis.data.samples import read_samples
 
+        if labels is None:
+            data = collections.labelled(data, text_column, label_column)
         settled = self.classes or "inputs" in self._given
         inputs, data = kind_of(
             data, labels is None, text_column, label_column, self.settings.inputs if settled else None
         )
         return inputs, read_samples(READERS[inputs](text_column), data, labels, label_column)
 
-    def _reader(self, text_column: str | None) -> "Reader":
+    def _items(self, inputs: Any, text_column: str | None) -> "tuple[Reader, bool, Iterable[Item]]":
+        """With the reader, and whether there is just one, not a collection."""
+        from srcis.data import collections
+        from srcis.data.kinds import refuse_a_file_name
         from srcis.data.readers import READERS
+        from srcis.data.samples import read_inputs
+        from srcis.data.tables import unframed
 
-        return READERS[self._store.existing_manifest().settings.inputs](text_column)
+        current = self._loaded[1] if self._loaded and self._loaded[0] == self._store.stamp() else None
+        reader = READERS[(current.manifest if current else self._store.existing_manifest()).settings.inputs](
+            text_column
+        )
+        if not reader.is_path(inputs):
+            refuse_a_file_name(inputs)
+        inputs = unframed(collections.unlabelled(inputs, text_column))
+        return reader, reader.is_one(inputs), read_inputs(reader, inputs)
+
+    def _outcomes(
+        self, inputs: Any, fast: bool, text_column: str | None, skip_unreadable: bool
+    ) -> "tuple[bool, Iterator[Prediction | DataError]]":
+        from srcis.data.images import Unreadable
+
+        reader, one, items = self._items(inputs, text_column)
+        outcomes = self._reasoning().predictions(items, fast=fast)
+        tracked = track(outcomes, "Predicting", count(items), reader.kind.plural)
+        return one, Unreadable(skip=skip_unreadable).watched(tracked)
+
+    def _answering(self) -> "Memory":
+        """What prediction needs of the stored state, under this object's settings."""
+        from srcis.memory.parts import from_parts
+
+        memory = self._store.read(partial(from_parts, to_learn=False))
+        stored = memory.manifest
+        settings = stored.settings.revised(self._given)
+        lead = stored.lead if settings.lead == "evidence" else 0
+        memory.manifest = stored.model_copy(update={"settings": settings, "lead": lead})
+        if settings.reasoner not in (stored.settings.reasoner, NONE) and settings.prototypes == "solved":
+            log.warning(f"{settings.reasoner} is not asked, because no lesson has tested it. Give it to `learn`.")
+        return memory
 
     def _reasoning(self) -> "Reasoning":
-        """On the stored state, read again if it has changed, under this object's settings."""
-        from srcis.memory.state import Memory
+        """On one whole state, which is read again if it has changed."""
         from srcis.reasoning.path import Reasoning
 
-        if self._loaded is None or self._loaded[0] != self._store.manifest():
-            memory = self._store.read(partial(Memory.from_parts, to_learn=False))
-            stored = memory.manifest
-            settings = stored.settings.revised(self._given)
-            lead = stored.lead if settings.lead == "evidence" else 0
-            memory.manifest = stored.model_copy(update={"settings": settings, "lead": lead})
-            if settings.reasoner not in (stored.settings.reasoner, NONE) and settings.prototypes == "solved":
-                log.warning(f"{settings.reasoner} is not asked, because no lesson has tested it. Give it to `learn`.")
-            self._loaded = stored, Reasoning(memory, self.models)
-        return self._loaded[1]
+        with self._loading:
+            stamp = self._store.stamp()
+            if self._loaded is None or self._loaded[0] != stamp:
+                self._loaded = stamp, Reasoning(self._answering(), self.models)
+            return self._loaded[1]

@@ -6,9 +6,21 @@ from collections.abc import Sequence
 class SrcisError(Exception):
     """Base of every error that the command reports with exit status 2."""
 
+    known_to_all = False
+    """Every process of a distributed job is raising it."""
+
 
 class DataError(SrcisError):
     """A folder, table, image or label can't be used."""
+
+    input = ""
+    """The image that can't be read, if that is the fault."""
+
+
+class UnreadableError(DataError):
+    """Some images can't be read. After `predict`, `results` has each input's `Prediction`, or else its error."""
+
+    results: Sequence[object] = ()
 
 
 class SettingsError(SrcisError):
@@ -25,6 +37,10 @@ class OtherKindError(StoreError):
 
 class ModelError(SrcisError):
     """A model can't be downloaded or loaded."""
+
+
+def missing_extra(feature: str, extra: str) -> SettingsError:
+    return SettingsError(f"{feature} needs the extra '{extra}'. Run `pip install '.[{extra}]'` in the srcis folder.")
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:

@@ -1,11 +1,7 @@
 """What `learn`, `predict` and `evaluate` return."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
-
-_CALIBRATION_BINS = 15
 
 
 class Alternative(NamedTuple):
@@ -35,11 +31,35 @@ class Prediction:
 
 
 class Confusion(NamedTuple):
-    """This share of the held-out examples of `label` was taken for `other`."""
+    """This share of the tested examples of `label` was taken for `other`."""
 
     label: str
     other: str
     share: float
+
+
+class Suspect(NamedTuple):
+    """An example that, left out, is far likelier to be of another class."""
+
+    input: str
+    label: str
+    likelier: str
+    confidence: float
+
+
+class Mistake(NamedTuple):
+    input: str
+    label: str
+    answer: str
+    confidence: float
+
+
+class CalibrationBin(NamedTuple):
+    """Answers of about the same confidence."""
+
+    examples: int
+    confidence: float
+    accuracy: float
 
 
 class AdapterTrial(NamedTuple):
@@ -60,6 +80,8 @@ class Findings(NamedTuple):
     adapter: AdapterTrial | None = None
     auditions: int = 0
     """The hard cases on which the multimodal model was tested."""
+    suspects: tuple[Suspect, ...] = ()
+    """The examples that look mislabelled, the worst first."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +91,28 @@ class Lesson:
     examples: int
     skipped: int
     """Those that the memory had learned before."""
+    disputed: tuple[str, ...]
+    """The skipped inputs that it has under another label. `relabel` moves them."""
+    unreadable: tuple[str, ...]
+    """The images that `skip_unreadable` left out."""
     new_classes: tuple[str, ...]
     extended_classes: tuple[str, ...]
     findings: Findings
     seconds: float
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    """What one `relabel` did."""
+
+    moved: int
+    unchanged: int
+    learned: int
+    unseen: tuple[str, ...]
+    """The inputs that the memory has never had, and that were left out."""
+    new_classes: tuple[str, ...]
+    emptied_classes: tuple[str, ...]
+    """They lost every example, and are gone."""
 
 
 @dataclass(frozen=True)
@@ -113,51 +153,9 @@ class Evaluation:
     ece: float
     per_class: dict[str, float]
     per_class_fast: dict[str, float]
+    confusions: tuple[Confusion, ...]
+    """The commonest first."""
+    mistakes: tuple[Mistake, ...]
+    """The most confident first."""
+    calibration: tuple[CalibrationBin, ...]
     seconds: float
-
-
-@dataclass
-class Tally:
-    """Running counts behind an `Evaluation`, so that no prediction has to be kept."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    seen: Counter[str] = field(default_factory=Counter)
-    right: Counter[str] = field(default_factory=Counter)
-    right_fast: Counter[str] = field(default_factory=Counter)
-    overconfidence: list[float] = field(default_factory=lambda: [0.0] * _CALIBRATION_BINS)
-
-    def add(self, prediction: Prediction, truth: str) -> None:
-        right, right_fast = prediction.label == truth, prediction.fast_label == truth
-        self.seen[truth] += 1
-        self.right[truth] += right
-        self.right_fast[truth] += right_fast
-        self.counts.update(unknown=int(prediction.unknown))
-        if prediction.hard:
-            self.counts.update(hard=1, hard_wrong=int(not right_fast))
-        if prediction.route == "slow":
-            self.counts.update(slow=1, before=int(right_fast), after=int(right))
-        bin_ = min(int(prediction.confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)
-        self.overconfidence[bin_] += prediction.confidence - right
-
-    def evaluation(self, seconds: float) -> Evaluation:
-        total, counts = self.seen.total(), self.counts
-        labels: Sequence[str] = sorted(self.seen)
-
-        def share(part: str, whole: str) -> float | None:
-            return counts[part] / counts[whole] if counts[whole] else None
-
-        return Evaluation(
-            examples=total,
-            accuracy=self.right.total() / total,
-            fast_accuracy=self.right_fast.total() / total,
-            slow_share=counts["slow"] / total,
-            slow_accuracy_before=share("before", "slow"),
-            slow_accuracy_after=share("after", "slow"),
-            hard_share=counts["hard"] / total,
-            switch_precision=share("hard_wrong", "hard"),
-            unknown_share=counts["unknown"] / total,
-            ece=sum(map(abs, self.overconfidence)) / total,
-            per_class={label: self.right[label] / self.seen[label] for label in labels},
-            per_class_fast={label: self.right_fast[label] / self.seen[label] for label in labels},
-            seconds=seconds,
-        )

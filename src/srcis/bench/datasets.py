@@ -16,7 +16,7 @@ import numpy as np
 
 from srcis.data import tables
 from srcis.data.folders import labelled_files
-from srcis.data.images import Picture, check_headers
+from srcis.data.images import Picture, Unreadable, fault_in
 from srcis.data.kinds import kind_of
 from srcis.data.readers import READERS, ImageReader
 from srcis.data.samples import Sample, read_samples
@@ -124,7 +124,7 @@ def _checked(dataset: Dataset, path: Path) -> Dataset:
         raise DataError(
             f"{path} has no training {dataset.inputs} of {some_of(untrained)}. Give both splits the same classes."
         )
-    check_headers(item for item, _ in (*dataset.train, *dataset.test))
+    list(Unreadable(skip=False).watched(fault_in(item) for item, _ in (*dataset.train, *dataset.test)))
     return replace(dataset, tasks=min(dataset.tasks, max(1, len(trained) // 2)))
 
 

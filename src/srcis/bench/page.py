@@ -8,13 +8,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from srcis.bench.figures import Column, table_rows
-from srcis.errors import SettingsError
+from srcis.errors import missing_extra
 
 try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
-    raise SettingsError("--report needs matplotlib. Run `pip install '.[report]'` in the srcis folder.") from error
+    raise missing_extra("The report of a benchmark", "report") from error
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7f7f7f")
 _MARKERS = "os^Dv"

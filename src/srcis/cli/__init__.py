@@ -5,23 +5,17 @@ import gc
 import io
 import logging
 import os
-import re
 import sys
 
 from srcis.errors import SrcisError
+from srcis.formats import printable
 from srcis.progress import console, log
-
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+from srcis.team import Team
 
 
 class _ToConsole(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         console().print(printable(record.getMessage()))
-
-
-def printable(text: str) -> str:
-    """Control characters in a file's name or a label are shown as escapes, so they can't drive the terminal."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def main() -> None:
@@ -37,7 +31,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [_ToConsole()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if Team.launched().leads else logging.ERROR)
     try:
         app()
     except SrcisError as error:

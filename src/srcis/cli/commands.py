@@ -1,7 +1,6 @@
 """The commands and their arguments."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,24 +11,28 @@ from srcis.bench.figures import COLUMNS, caption
 from srcis.bench.methods import KINDS, USUAL, Evaluate
 from srcis.bench.specs import split_methods
 from srcis.classifier import Classifier
-from srcis.cli import language, output
+from srcis.cli import care, language, output
 from srcis.cli.flags import (
+    ANSWERING,
     Config,
+    Data,
     Json,
+    LabelColumn,
     MemoryPath,
     PromptColumn,
     Report,
     TextColumn,
     Work,
-    check_report,
     parse_seeds,
     with_settings,
 )
 from srcis.errors import DataError, OtherKindError, SettingsError
+from srcis.formats import as_data
 from srcis.lm import LanguageModel
-from srcis.paths import user_path
+from srcis.paths import user_path, writable
 from srcis.settings import Settings
 from srcis.settings.abstraction import FINDERS, NER_MODEL, PLACEHOLDERS
+from srcis.team import Team
 
 app = typer.Typer(
     help="A classifier that keeps learning new classes without keeping the data.",
@@ -37,24 +40,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(care.app)
 app.add_typer(language.app, name="lm")
 
-Data = Annotated[
-    str, Argument(metavar="DATA", help="A folder of class folders, or a table of path or text, and label.")
-]
-LabelColumn = Annotated[str | None, Option(help="The column that has the labels.", show_default="label")]
 Fast = Annotated[bool, Option("--fast", help="Never take a second look at a hard case.")]
 
-_ANSWERING = (
-    "backbone",
-    "other_backbones",
-    "effort",
-    "unknown_share",
-    "gamma",
-    "steps",
-    "reasoner",
-    "top_k",
-)
+SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Name images that can't be read, and go on.")]
 
 
 @app.command()
@@ -64,17 +55,19 @@ def learn(
     data: Data,
     text_column: TextColumn = None,
     label_column: LabelColumn = None,
+    skip_unreadable: SkipUnreadable = False,
     config: Config = None,
     **settings: Any,
 ) -> None:
     """Start a memory, or add classes and examples to one. Settings are stored with it."""
     classifier = Classifier(memory, config=config, **settings)
-    lesson = classifier.learn(data, text_column=text_column, label_column=label_column)
-    output.print_lesson(lesson, classifier.info())
+    lesson = classifier.learn(data, text_column=text_column, label_column=label_column, skip_unreadable=skip_unreadable)
+    if Team.launched().leads:
+        output.print_lesson(lesson, classifier.info())
 
 
 @app.command()
-@with_settings(Settings, _ANSWERING)
+@with_settings(Settings, ANSWERING)
 def predict(
     memory: MemoryPath,
     inputs: Annotated[
@@ -84,12 +77,15 @@ def predict(
     text_column: TextColumn = None,
     form: Annotated[Literal["table", "csv", "jsonl"], Option("--format", help="How to print the answers.")] = "table",
     fast: Fast = False,
+    skip_unreadable: SkipUnreadable = False,
     config: Config = None,
     **settings: Any,
 ) -> None:
     """Classify images or texts."""
     classifier = Classifier(memory, config=config, **settings)
-    of_texts = classifier.info()["settings"]["inputs"] == "texts"
+    if not classifier.classes:
+        classifier.info()  # Raises: there is no memory.
+    of_texts = classifier.settings.inputs == "texts"
     if text and not of_texts:
         raise DataError("This memory is for images, so it takes no --text. Name image files.")
     if not inputs and not text:
@@ -97,26 +93,38 @@ def predict(
     if of_texts and (absent := [name for name in inputs or () if not os.path.exists(user_path(name))]):
         raise DataError(f"'{absent[0]}' does not exist. Check the path, or put --text before a text.")
     given = [*(map(Path, inputs or ()) if of_texts else inputs or ()), *(text or ())]
-    output.print_predictions(classifier.stream(given, fast=fast, text_column=text_column), form)
+    predictions = classifier.stream(given, fast=fast, text_column=text_column, skip_unreadable=skip_unreadable)
+    output.print_predictions(predictions, form)
 
 
 @app.command()
-@with_settings(Settings, _ANSWERING)
+@with_settings(Settings, ANSWERING)
 def evaluate(
     memory: MemoryPath,
     data: Data,
     text_column: TextColumn = None,
     label_column: LabelColumn = None,
     as_json: Json = False,
+    report: Report = None,
     fast: Fast = False,
+    skip_unreadable: SkipUnreadable = False,
     config: Config = None,
     **settings: Any,
 ) -> None:
     """Measure accuracy on labelled images or texts."""
     classifier = Classifier(memory, config=config, **settings)
-    result = classifier.evaluate(data, fast=fast, text_column=text_column, label_column=label_column)
+    result = classifier.evaluate(
+        data,
+        fast=fast,
+        text_column=text_column,
+        label_column=label_column,
+        report=report,
+        skip_unreadable=skip_unreadable,
+    )
+    if not Team.launched().leads:
+        return
     if as_json:
-        output.print_json(asdict(result))
+        output.print_json(as_data(result))
     else:
         output.print_evaluation(result, classifier.settings.inputs)
 
@@ -186,7 +194,7 @@ def bench(
     if report:
         from srcis.bench.report import render
 
-        check_report(report)
+        report = writable(report)
     result = benchmark(
         data,
         methods=split_methods(methods, KINDS),

@@ -1,7 +1,6 @@
 """The arguments that commands share, and a flag for each setting, made from its declaration."""
 
 import inspect
-import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -14,6 +13,10 @@ from srcis.settings import BaseSettings
 F = TypeVar("F", bound=Callable[..., None])
 
 MemoryPath = Annotated[str, Argument(metavar="MEMORY", help="The memory's directory.")]
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A folder of class folders, or a table of path or text, and label.")
+]
+LabelColumn = Annotated[str | None, Option(help="The column that has the labels.", show_default="label")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 TextColumn = Annotated[str | None, Option(help="The column that has the texts.", show_default="text")]
@@ -22,6 +25,9 @@ PromptColumn = Annotated[
 ]
 Report = Annotated[Path | None, Option(help="Also write an HTML report to this file.")]
 Work = Annotated[Path, Option(help="Where finished steps are kept, to resume.")]
+
+ANSWERING = ("backbone", "other_backbones", "effort", "unknown_share", "gamma", "steps", "reasoner", "top_k")
+"""The settings that matter to a memory that only answers."""
 
 
 def with_settings(kind: type[BaseSettings], names: Collection[str] | None = None) -> Callable[[F], F]:
@@ -40,12 +46,6 @@ def with_settings(kind: type[BaseSettings], names: Collection[str] | None = None
         return command
 
     return decorate
-
-
-def check_report(report: Path) -> None:
-    """Before the long work."""
-    if report.is_dir() or not os.access(report.parent, os.W_OK):
-        raise SettingsError(f"Can't write the report to {report}. Name a file in an existing, writable folder.")
 
 
 def parse_seeds(text: str) -> int | list[int]:

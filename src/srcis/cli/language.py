@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from srcis.bench.lm.methods import KINDS, THRESHOLD
 from srcis.bench.specs import split_methods
-from srcis.cli import output, printable
+from srcis.cli import output
 from srcis.cli.flags import (
     Config,
     Json,
@@ -18,12 +18,14 @@ from srcis.cli.flags import (
     Report,
     TextColumn,
     Work,
-    check_report,
     parse_seeds,
     with_settings,
 )
+from srcis.formats import printable
 from srcis.lm import LanguageModel
+from srcis.paths import writable
 from srcis.settings import LanguageSettings
+from srcis.team import Team
 
 app = typer.Typer(help="Teach a language model new facts.", no_args_is_help=True)
 
@@ -44,6 +46,8 @@ def learn(
     """Start a memory, or go on training one. Settings are stored with it."""
     model = LanguageModel(memory, config=config, **settings)
     lesson = model.learn(data, text_column=text_column, prompt_column=prompt_column)
+    if not Team.launched().leads:
+        return
     if as_json:
         output.print_json(asdict(lesson))
     else:
@@ -103,7 +107,7 @@ def bench(
     if report:
         from srcis.bench.lm.report import render
 
-        check_report(report)
+        report = writable(report)
     result = benchmark(
         data,
         methods=split_methods(methods, _METHODS),

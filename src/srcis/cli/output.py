@@ -1,19 +1,17 @@
 """Results on standard output, for people and for programs."""
 
-import csv
 import json
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from srcis.bench.figures import Column, table_rows
-from srcis.cli import printable
 from srcis.errors import some_of
+from srcis.formats import as_data, printable, runners_up, write_csv
 from srcis.progress import console
-from srcis.results import Evaluation, Lesson, Prediction
+from srcis.results import Evaluation, Lesson, Prediction, Relabelling
 
-_WEAKEST = 10
+_WEAKEST, _SUSPECTS, _CHANGES = 10, 20, 10
 _END = 60
 
 
@@ -33,38 +31,31 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], leading
     Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
+def say(*lines: str) -> None:
+    print("\n".join(map(printable, lines)))
+
+
 def print_predictions(predictions: Iterable[Prediction], form: str) -> None:
     """CSV and JSON Lines are written as the answers come, unless they would cross the progress bar."""
-    if sys.stdout.isatty() and console().is_terminal:
-        predictions = list(predictions)
+    if form != "table" and not (sys.stdout.isatty() and console().is_terminal):
+        return _print_predictions(predictions, form)
+    gathered: list[Prediction] = []
+    try:
+        gathered += predictions
+    finally:  # An image that can't be read does not cost the answers for the others.
+        if gathered:
+            _print_predictions(gathered, form)
+
+
+def _print_predictions(predictions: Iterable[Prediction], form: str) -> None:
     if form == "jsonl":
         for prediction in predictions:
-            row = {"input": prediction.input, **vars(prediction)}
-            row["alternatives"] = [alternative._asdict() for alternative in prediction.alternatives]
-            print(json.dumps(row), flush=True)
+            print(json.dumps({"input": prediction.input, **as_data(prediction)}), flush=True)
     elif form == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        for index, p in enumerate(predictions):
-            if not index:
-                writer.writerow(["input", "label", "confidence", "route", "unknown", "alternatives"])
-            cells = [
-                p.input,
-                p.label,
-                str(p.confidence),
-                p.route,
-                str(p.unknown).lower(),
-                _runners_up(p, None),
-            ]
-            writer.writerow(map(_not_a_formula, cells))
+        write_csv(predictions, sys.stdout)
     else:
         rows = [
-            (
-                _shortened(p.input),
-                p.label + " (unknown?)" * p.unknown,
-                f"{p.confidence:.1%}",
-                p.route,
-                _runners_up(p, 2),
-            )
+            (_shortened(p.input), p.label + " (unknown?)" * p.unknown, f"{p.confidence:.1%}", p.route, runners_up(p, 2))
             for p in predictions
         ]
         print_table(["input", "label", "confidence", "route", "alternatives"], rows)
@@ -75,29 +66,31 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 2 * _END + 1 else f"{text[:_END]}…{text[-_END:]}"
 
 
-def _runners_up(prediction: Prediction, most: int | None) -> str:
-    return "; ".join(f"{label} {confidence:.1%}" for label, confidence in prediction.alternatives[:most])
-
-
-def _not_a_formula(cell: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first."""
-    cell = printable(cell)
-    return f"'{cell}" if re.match(r"\s*[=+@-]", cell) and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
-
-
 def print_lesson(lesson: Lesson, info: dict[str, Any]) -> None:
     found, classes, unit = lesson.findings, len(info["classes"]), info["settings"]["inputs"][:-1]
     lines = [f"Learned {lesson.examples} {unit}(s) in {lesson.seconds:.1f} s. The memory has {classes} class(es)."]
     if lesson.skipped:
         lines.append(f"Skipped {lesson.skipped} that it had learned before.")
+    if lesson.unreadable:
+        lines.append(f"NOT learned, because they can't be read: {some_of(lesson.unreadable, 20)}")
     for title, names in (("New classes", lesson.new_classes), ("More examples of", lesson.extended_classes)):
         if names:
             lines.append(f"{title}: {some_of(names, 12)}")
     if found.accuracy is not None:
         lines.append(f"Tested {found.examples} of them as if they were new: {found.accuracy:.0%} got the right class.")
     if found.confusions:
-        pairs = [f"{label} for {other} ({share:.0%})" for label, other, share in found.confusions]
+        pairs = [
+            f"{label} for {'' if other in lesson.new_classes else 'the earlier '}{other} ({share:.0%})"
+            for label, other, share in found.confusions
+        ]
         lines.append(f"Often mistaken: {some_of(pairs)}. More examples of those may help.")
+    if found.suspects:
+        lines.append(f"{len(found.suspects)} may be mislabelled. If so, `srcis relabel` moves them:")
+        lines += [
+            f"  {_shortened(s.input)}: labelled {s.label}, looks like {s.likelier} ({s.confidence:.0%})"
+            for s in found.suspects[:_SUSPECTS]
+        ]
+        lines += [f"  and {len(found.suspects) - _SUSPECTS} more"] * (len(found.suspects) > _SUSPECTS)
     if trial := found.adapter:
         lines.append(
             f"Tried an adapter for the new classes. On {trial.examples} {unit}(s) that it had not seen, the share "
@@ -106,7 +99,21 @@ def print_lesson(lesson: Lesson, info: dict[str, Any]) -> None:
         )
     if found.auditions:
         lines.append(f"Tested the multimodal model on {found.auditions} hard case(s).")
-    print("\n".join(map(printable, [*lines, _steps(info["steps"])])))
+    say(*lines, _steps(info["steps"]))
+
+
+def _some(inputs: Sequence[str]) -> str:
+    return some_of(list(map(_shortened, inputs)))
+
+
+def print_relabelling(outcome: Relabelling) -> None:
+    lines = [f"Moved {outcome.moved} example(s). {outcome.unchanged} had the right label already."]
+    if outcome.unseen:
+        lines.append(f"Left out {len(outcome.unseen)} that it has never learned: {_some(outcome.unseen)}. Use `learn`.")
+    for title, names in (("New classes", outcome.new_classes), ("Left empty, and gone", outcome.emptied_classes)):
+        if names:
+            lines.append(f"{title}: {some_of(names, 12)}")
+    say(*lines)
 
 
 def _steps(steps: dict[str, Any]) -> str:
@@ -144,8 +151,14 @@ def print_info(info: dict[str, Any]) -> None:
         print(f"Stored texts: {info['stored_texts']}")
     if adapters["long_term"]:
         print(f"Adapters: {adapters['short_term']} short-term, {adapters['long_term']} long-term")
-    print(f"Size: {info['bytes'] / 1e6:.1f} MB, format {info['format_version']}\n")
+    print(f"Size: {info['bytes'] / 1e6:.1f} MB, format {info['format_version']}")
+    print("This is a copy for sharing, which only predicts.\n" * info["for_sharing"])
     print_table(["class", "examples"], sorted(classes.items()))
+    print()
+    changes = [(change["time"], change["action"], change["details"]) for change in info["history"][-_CHANGES:]]
+    print_table(["when", "change", ""], changes)
+    if info["can_undo"]:
+        print("`srcis undo` takes back the last one.")
 
 
 def print_language_info(info: dict[str, Any]) -> None:

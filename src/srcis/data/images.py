@@ -3,17 +3,31 @@
 import io
 import os
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from srcis.errors import DataError, some_of
+from srcis.errors import DataError, UnreadableError, some_of
+from srcis.progress import log
+
+T = TypeVar("T")
 
 pillow_heif.register_heif_opener()
+
+_SMALL = 100
+MOST_PIXELS, LARGEST_FILE = 256_000_000, 10**9
+# Pillow refuses twice its limit, which by default is less than the 200 megapixels of some phones.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS // 2)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
 
 # Pillow also opens documents, video and scientific formats, and runs Ghostscript for one of them.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
@@ -26,8 +40,11 @@ _DECODING_ERRORS = (
     SyntaxError,
     EOFError,
     RuntimeError,
+    MemoryError,
     Image.DecompressionBombError,
 )
+
+_REMEDY = "Replace or remove what can't be read, or pass --skip-unreadable."
 
 # A Pillow object reads its file on first use, and one object may be given twice in a call.
 _first_use = threading.Lock()
@@ -42,55 +59,99 @@ class Picture:
 
     source: object
     name: str
+    faults: list[DataError] | None = field(default=None, compare=False)
+    """Where there is this list, an image that can't be read is noted in it and opens blank."""
+
+    @property
+    def is_encoded(self) -> bool:
+        return isinstance(self.source, Path | bytes)
 
     def open(self, at_least: int | None = None) -> Image.Image:
-        """Upright RGB. A large image may come reduced, to no less than `at_least` a side and as a rule twice that."""
+        """Upright sRGB. A large image may come reduced, to no less than `at_least` a side and as a rule twice that."""
         try:
-            image = _decode(self.source() if callable(self.source) else self.source, at_least)
-        except UnidentifiedImageError as error:
-            raise DataError(
-                f"{self.name} is damaged or is not an image. Replace it or take it out, then run again."
-            ) from error
+            return _decode(self.source() if callable(self.source) else self.source, at_least)
         except _DECODING_ERRORS as error:
-            reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
-            raise DataError(
-                f"Can't read the image {self.name}: {reason}. Replace it or take it out, then run again."
-            ) from error
-        factor = min(image.size) // (2 * at_least) if at_least else 0
-        return image.reduce(factor) if factor > 1 else image
+            fault = self.fault(error)
+            if self.faults is None:
+                raise fault from error
+            self.faults.append(fault)
+            return Image.new("RGB", (1, 1))
 
-
-def check_headers(items: Iterable[object]) -> None:
-    """Finds files that are no images in a moment, before any long work. Damage further in shows on decoding."""
-    broken = []
-    for picture in (item for item in items if isinstance(item, Picture)):
-        try:
-            if isinstance(picture.source, Path):
-                Image.open(picture.source, formats=_FORMATS).close()
-        except _DECODING_ERRORS:
-            broken.append(picture)
-    if len(broken) == 1:
-        broken[0].open()  # Raises, with the cause.
-    if broken:
-        raise DataError(
-            f"{len(broken)} files can't be read as images: {some_of([picture.name for picture in broken])}. "
-            "Replace them or take them out, then run again."
+    def fault(self, error: Exception) -> DataError:
+        reason = getattr(error, "strerror", None) or str(error).strip().rstrip(".") or "there is not enough memory"
+        if isinstance(error, Image.DecompressionBombError):
+            reason = f"it has over {MOST_PIXELS // 10**6} megapixels"
+        fault = DataError(
+            f"{self.name} is damaged or is not an image."
+            if isinstance(error, UnidentifiedImageError)
+            else f"Can't read the image {self.name}: {reason}."
         )
+        fault.input = self.name
+        return fault
+
+
+def fault_in(item: object) -> DataError | None:
+    """Decodes an image, as small as it can be had, so that damage shows before any long work."""
+    try:
+        if isinstance(item, Picture):
+            item.open(_SMALL)
+    except DataError as fault:
+        return fault
+    return None
+
+
+class Unreadable:
+    """The images of a job that can't be read. They stop it, or with `skip` are named and left out."""
+
+    def __init__(self, *, skip: bool) -> None:
+        self.names: list[str] = []
+        self._skip = skip
+        self._first: list[DataError] = []
+
+    def note(self, fault: DataError, *, last: bool = False) -> None:
+        """With `last`, looking for more would take as long as the job."""
+        self.names.append(fault.input)
+        self._first = self._first or [fault]
+        if self._skip:
+            log.warning(f"{fault} It is left out.")
+        elif last:
+            self.settle()
+
+    def settle(self) -> None:
+        if self.names and not self._skip:
+            others = self.names[1:]
+            more = f" Nor can {len(others)} more be read: {some_of(others, 20)}." * bool(others)
+            raise UnreadableError(f"{self._first[0]}{more} {_REMEDY}")
+
+    def watched(self, outcomes: Iterable[T]) -> Iterator[T]:
+        """Passes all on, faults too, and settles after the last."""
+        for outcome in outcomes:
+            if isinstance(outcome, DataError):
+                self.note(outcome)
+            yield outcome
+        self.settle()
+
+
+def check_size(source: Path | bytes) -> None:
+    if (len(source) if isinstance(source, bytes) else source.stat().st_size) > LARGEST_FILE:
+        raise ValueError(f"it is over {LARGEST_FILE // 10**9} GB")
+    if isinstance(source, Path) and not source.is_file():
+        raise ValueError("it is not a plain file")
 
 
 def _decode(source: object, at_least: int | None) -> Image.Image:
     if isinstance(source, Image.Image):
         with _first_use:
             source.load()
-        return _as_shown(source)
+        return _as_shown(source, at_least)
     if isinstance(source, str | os.PathLike | bytes):
-        file = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
-        with Image.open(file, formats=_FORMATS) as image:
+        check_size(file := source if isinstance(source, bytes) else Path(source))
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS) as image:
             # A JPEG can be decoded at a fraction of its size. A phone's HEIC can't, but has a small copy inside.
             if at_least and not image.draft(None, (2 * at_least, 2 * at_least)):
                 image.draft(None, (at_least, at_least))
-            return _as_shown(image)
-    return _as_shown(_from_array(np.asarray(source)))
+            return _as_shown(image, at_least)
+    return _as_shown(_from_array(np.asarray(source)), at_least)
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -111,7 +172,8 @@ def _from_array(array: np.ndarray) -> Image.Image:
     return Image.fromarray(array)
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
+def _as_shown(image: Image.Image, at_least: int | None) -> Image.Image:
+    profile = image.info.get("icc_profile")
     image = ImageOps.exif_transpose(image)
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
@@ -123,5 +185,23 @@ def _as_shown(image: Image.Image) -> Image.Image:
         levels = np.where(levels == image.info.get("transparency", -1), 65535, levels.clip(0, 65535))
         image = Image.fromarray((levels >> 8).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if at_least and (factor := min(image.size) // (2 * at_least)) > 1:
+        image = image.reduce(factor)
+    if transform := isinstance(profile, bytes) and _to_srgb(profile, image.mode):
+        image = transform.apply(image)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info = {}  # It may be opened again, and must then stay as it is.
+    return image
+
+
+@lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Like a viewer, it ignores a profile that is broken or is for other channels."""
+    with suppress(ImageCms.PyCMSError):
+        flags = ImageCms.Flags.NOCACHE  # Its cache is not for threads.
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
+    return None

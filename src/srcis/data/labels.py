@@ -1,11 +1,13 @@
 """Labels as typed, matched to classes."""
 
+import difflib
 import numbers
 import unicodedata
 from collections.abc import Iterable
 
 from srcis.errors import DataError
 
+MOST_CLASSES, LONGEST_LABEL = 100_000, 1000
 _LONGEST_SPOKEN = 100
 
 
@@ -17,6 +19,8 @@ def clean_label(label: object, of: str) -> str:
         raise DataError(f"The label of {of} is {label!r}. Give a string or a number.")
     if isinstance(label, float) and label.is_integer():  # An array of labels easily turns 1 into 1.0.
         label = int(label)
+    if len(str(label)) > LONGEST_LABEL:
+        raise DataError(f"The label of {of} is longer than {LONGEST_LABEL:,} characters. Check the label column.")
     text = " ".join(unicodedata.normalize("NFC", str(label)).split())
     if not text or any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
         raise DataError(f"The label of {of} is {label!r}. Give one that is not empty, in printable UTF-8.")
@@ -43,10 +47,19 @@ class Vocabulary:
             return self._exact.get(label)
         return self._folded.get(label.casefold())
 
+    def existing(self, label: str) -> str:
+        if (index := self.find(label)) is not None:
+            return self.names[index]
+        near = difflib.get_close_matches(label, self.names, n=1)
+        remedy = f"Did you mean '{near[0]}'?" if near else "`srcis info` lists the classes."
+        raise DataError(f"The memory has no class '{label}'. {remedy}")
+
     def add(self, label: str) -> int:
         """The class that `label` names, which is made if it is new."""
         index = self.find(label)
         if index is None:
+            if len(self.names) == MOST_CLASSES:
+                raise DataError(f"A memory holds up to {MOST_CLASSES:,} classes. Check the label column.")
             index = self._exact[label] = self._folded[label.casefold()] = len(self.names)
             self.names.append(label)
         elif self.names[index] != label and self._case_variants == "refuse":

@@ -21,6 +21,11 @@ from srcis.paths import existing, user_path
 Item = Picture | Text
 
 
+def shown(item: Item) -> str:
+    """An input as a result names it: the file, or else the text itself."""
+    return item.name if isinstance(item, Picture) else item.file or item.whole
+
+
 @dataclass(frozen=True)
 class Reader(ABC):
     text_column: str | None = None
@@ -92,7 +97,12 @@ class ImageReader(Reader):
         if isinstance(source, io.IOBase):
             return Picture(source.read(), str(getattr(source, "name", f"#{index}")))
         picture = Picture(source, str(getattr(source, "filename", "") or f"#{index}"))
-        return Picture(picture.open(), picture.name) if transient else picture
+        if not transient or picture.is_encoded:
+            return picture
+        try:
+            return Picture(picture.open(), picture.name)
+        except DataError:  # Whoever opens it next will say so, and may go on without it.
+            return picture
 
     def items(self, sources: Any) -> Iterator[Item]:
         if self.is_whole(sources) and not is_list(sources):  # A data set may decode an image when it is indexed.

@@ -18,6 +18,9 @@ class Sample(NamedTuple):
     item: Item
     label: str
 
+    def key(self) -> tuple[str, str]:
+        return self.item.name, self.label
+
 
 def read_samples(
     reader: Reader, data: Any, labels: Iterable[Any] | None = None, label_column: str | None = None
@@ -51,7 +54,6 @@ def read_samples(
 
 def read_inputs(reader: Reader, inputs: Any) -> Iterable[Item]:
     """What is to be classified: one or many files, folders, tables or objects."""
-    inputs = tables.unframed(inputs)
     if reader.is_path(inputs) or reader.is_one(inputs):
         inputs = [inputs]
     if is_list(inputs) or (isinstance(inputs, Iterable) and not is_indexable(inputs)):

@@ -148,6 +148,8 @@ def read_texts(
 
 
 def read_file(file: Path) -> Text:
+    if os.path.isfile(file) and file.stat().st_size > 4 * _LONGEST:
+        raise DataError(f"{file} is longer than {_LONGEST:,} characters. Split it.")
     if text := tables.read_text(file).strip():
         return Text(text, columns={"path": str(file), "text": text}, origin=str(file), file=str(file))
     raise DataError(f"{file} is empty. Fill it in or take it out.")

@@ -24,6 +24,7 @@ from srcis.progress import track
 from srcis.reasoning.fast import joined
 from srcis.results import AdapterTrial
 from srcis.settings import Settings
+from srcis.team import Team
 
 _FEWEST_JUDGES, _FEWEST_OF_A_CLASS = 40, 30
 _RANK, _BATCH, _STEPS, _WARM_UP, _LEARNING_RATE, _SHARPNESS = 8, 8, 80, 5, 1e-3, 12
@@ -59,6 +60,7 @@ def try_adapter(
     seen = [example for place, example in new.items() if place not in places]
     means = statistics.means[first_class:, : encoder.rows * encoder.width].float()
     view = View(adapter=_trained(encoder, seen, normalize(means), task, settings.seed))
+    solved.open_view(view, encoder, settings)
     rows = _learned(view, encoder, new, held.places, settings)
 
     opinion = solved.solve(view, first_class, rows, held.classes, held.groups, settings)
@@ -70,7 +72,12 @@ def try_adapter(
         memory.views.append(view)
         manifest.views.append(
             ViewRecord(
-                encoder=encoder.record, prototypes="solved", adapts=base, first_class=first_class, evidence=evidence
+                encoder=encoder.record,
+                prototypes="solved",
+                adapts=base,
+                first_class=first_class,
+                evidence=evidence,
+                trained_on=list(range(first_class, len(counts))),
             )
         )
     else:
@@ -109,10 +116,12 @@ def _learned(
         torch.zeros(len(sample), encoder.rows, encoder.width),
         {place: at for at, place in enumerate(sample)},
     )
-    stream = track(solved.embedded(examples.values(), [view], [encoder]), "Judging it", len(examples), settings.inputs)
+    stream = track(
+        solved.embedded(examples.values(), [view], [encoder], Team()), "Judging it", len(examples), settings.inputs
+    )
     for batch in batched(zip(examples, stream, strict=True), solved.BATCH):
         features = torch.stack([seen.rows[0] for _, seen in batch])
-        solved.take_in(view, features, torch.tensor([seen.category for _, seen in batch]), settings)
+        solved.take_in(view, features, torch.tensor([seen.category for _, seen in batch]))
         for (place, _), own in zip(batch, features, strict=True):
             if place in sampled:
                 rows[sampled[place]] = own

@@ -13,12 +13,10 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from srcis.memory.state import Directions
-from srcis.memory.statistics import Statistics
+from srcis.memory.statistics import CONDITION, Statistics
 
 # Counts as one example's squared distance from its class mean, so that one example a class can be solved.
 _PRIOR_SPREAD = 0.3
-# The most that float32 can factor, and well above the rounding in the scatter.
-_CONDITION = 1e6
 _SKETCH = 256
 # With many classes and examples, logits of about this many times the cosine are calibrated. Fewer want less.
 _SHARPNESS, _HALF_AT_CLASSES, _HALF_AT_EXAMPLES = 38.0, 3.0, 1.0
@@ -37,7 +35,7 @@ class Discriminant:
     def __init__(self, statistics: Statistics, shrinkage: float) -> None:
         self._statistics, self._centre = statistics, statistics.means.mean(0)
         scatter = statistics.scatter.clone()
-        width, freedom = len(scatter), float((statistics.counts - 1).sum())
+        width, freedom = len(scatter), float(statistics.freedom)
         lone, observed = (statistics.means - self._centre)[statistics.counts == 1].float(), freedom
         if len(lone) > freedom:  # With hardly any scatter yet, lone examples are the best sign of how examples vary.
             share = _LONE_SHARE * (1 - freedom / len(lone))
@@ -48,7 +46,7 @@ class Discriminant:
         squares = 2 * float(scatter.norm(dim=1).double().square().sum()) - float(diagonal.square().sum())
         # m examples give tr(W²) a part tr(W)² / m by chance.
         directions = 1 / max(squares / spread**2 - 1 / observed, 1 / width) if spread > 1e-12 else width
-        floor = max(shrinkage * directions * (spread + _PRIOR_SPREAD) / (freedom + 1) / width, spread / _CONDITION)
+        floor = max(shrinkage * directions * (spread + _PRIOR_SPREAD) / (freedom + 1) / width, spread / CONDITION)
         scatter.diagonal().add_(floor)
         self._factor = torch.linalg.cholesky(scatter.T)
 
@@ -101,14 +99,14 @@ class Discriminant:
         (added, lengths), weight = self._corrected(self._squares, counts), self._pulled_back(self._means)
         classes, examples = len(counts), 1 / float((1 / counts).mean())
         apart = (means - self._centre).square().sum(1).mean()
-        spread = (self._statistics.scatter.trace() + _PRIOR_SPREAD) / (counts.sum() - classes + 1)
+        spread = (self._statistics.scatter.trace() + _PRIOR_SPREAD) / (self._statistics.freedom + 1)
         return Directions(
             weight=(weight / lengths[:, None]).float(),
             bias=((added - weight @ self._centre) / lengths).float(),
             sketch=pad(self._sketch, (0, 0, 0, 1)).float(),
             sketch_bias=pad(-self._sketch @ self._centre, (0, 1), value=math.sqrt(self._lift)).float(),
             centre=self._centre.float(),
-            plain=normalize(means - self._centre).half(),
+            plain=normalize(means - self._centre).float(),
             usual_plain=(apart / (apart + spread)).sqrt().float(),
             sharpness=torch.tensor(_SHARPNESS / (1 + _HALF_AT_CLASSES / classes) / (1 + _HALF_AT_EXAMPLES / examples)),
         )

@@ -1,27 +1,37 @@
 """What class names say about the inputs, where they say anything."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
+from srcis.errors import ModelError
 from srcis.memory.state import Names, View
 from srcis.models.encoder import Encoder
+from srcis.progress import log
 from srcis.reasoning.fast import summaries
 
 _MOST_BETTER_NAMES, _CLASSES_FOR_EACH = 2, 20
 _BLOCK = 1024
 
 
-def read_names(view: View, encoder: Encoder, labels: Sequence[str]) -> Names:
-    """A name is meaningful if hardly any other fits its class's examples better.
+def with_names(view: View, labels: Sequence[str], read: Callable[[Sequence[str]], Tensor]) -> Names | None:
+    """`read` gets the labels that the view has not read yet. None if its model can't be had.
 
-    Otherwise `apple` would take the apples of the class `sku_17`.
+    A name is meaningful if hardly any other fits its class's examples better. Otherwise `apple` would take the
+    apples of the class `sku_17`.
     """
     assert view.statistics
-    weight = view.names.weight if view.names else torch.zeros(0, encoder.width)
-    if new := labels[len(weight) :]:
-        weight = torch.cat([weight, encoder.names(new)])
-    means = summaries(view.statistics.means, encoder.rows, encoder.width, lifted=view.projection is not None).float()
+    try:
+        weight = view.names.weight if view.names else read(labels)
+        weight = pad(weight, (0, 0, 0, len(labels) - len(weight)))
+        if unread := (~weight.any(1)).nonzero()[:, 0].tolist():
+            weight[unread] = read([labels[index] for index in unread])
+    except ModelError as error:
+        log.warning(str(error))
+        return None
+    means = summaries(view.statistics.means, Encoder.rows, weight.shape[1], lifted=view.projection is not None).float()
     bias = -weight @ means.mean(0)
     usual = (means * weight).sum(1) + bias
     better = torch.zeros(0)

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from srcis.data.images import Picture
 from srcis.errors import ModelError
-from srcis.learning.naming import read_names
+from srcis.learning.doubts import suspects
+from srcis.learning.naming import with_names
 from srcis.learning.solved import HeldOut
 from srcis.learning.task import Task
 from srcis.learning.weighing import Prior, weighed
-from srcis.memory.evidence import Evidence, Usual
+from srcis.memory.evidence import COMPARABLE, Evidence, Usual
 from srcis.memory.state import Memory
 from srcis.models.shelf import Models
 from srcis.progress import log, track
@@ -27,7 +28,6 @@ _ALONE = Prior(1.0, 0.2)
 # These two are slow, so they are not asked until the evidence speaks for them.
 _ADAPTER, _REASONER = Prior(0.0, 0.5, bar=2.0), Prior(0.0, 0.3, bar=1.5)
 _USUAL_OF_A_CLASS = 10
-_COMPARABLE = 0.7  # Nearness among less than this share of the classes was on another scale.
 _OFTEN = 0.15
 _WORTH_AN_AUDITION, _ENOUGH_AUDITIONS = 0.1, 40
 
@@ -69,16 +69,12 @@ class Reflection:
         if not readers:
             return before
         view = self._memory.views[readers[-1]]
-        try:
-            wanted = "names" in manifest.settings.steps
-            view.names = read_names(view, encoders[readers[-1]], list(manifest.classes)) if wanted else None
-        except ModelError as error:
-            log.warning(str(error))
-            view.names = None
+        wanted = "names" in manifest.settings.steps
+        view.names = with_names(view, list(manifest.classes), encoders[readers[-1]].names) if wanted else None
         if not view.names:
             manifest.names = Evidence()
             return before
-        own = of_names(self._held.embedded[readers[-1]], view.names)
+        own = of_names(self._held.embedded[readers[-1]].double(), view.names)
         among = having_a_say(before.scores, view.names.meaningful)
         # The fewer the examples, the more a name tells.
         scarcity = fmean(1 / count for count in manifest.classes.values())
@@ -136,7 +132,12 @@ class Reflection:
             key=lambda confusion: -confusion.share,
         )
         often = tuple(confusion for confusion in confusions if confusion.share >= _OFTEN)
-        return Findings(len(classes), 1 - pairs.total() / len(classes), often, trial, auditions)
+        looked = self._held.looked_at
+        assert looked
+        doubted = suspects(
+            together(looked.opinions, self._manifest.panel).scores, looked.classes, looked.inputs, labels
+        )
+        return Findings(len(classes), 1 - pairs.total() / len(classes), often, trial, auditions, doubted)
 
     def _weighed(
         self, evidence: Evidence, priors: list[Prior], opinions: list[Tensor], among: Tensor | None = None
@@ -148,5 +149,5 @@ class Reflection:
         """A few of each class, so that the stored values span many classes."""
         classes = self._held.classes
         few = (classes[:, None] == classes).tril().sum(1) <= max(_USUAL_OF_A_CLASS, 100 // len(self._manifest.classes))
-        kept = self._kept**2 if self._kept >= _COMPARABLE else 0
+        kept = self._kept**2 if self._kept >= COMPARABLE else 0
         return usual.after(nearness_of_the_best(opinion)[few].tolist(), kept)

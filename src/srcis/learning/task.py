@@ -12,6 +12,7 @@ from srcis.data.readers import Item
 from srcis.data.streams import alongside
 from srcis.data.texts import Text
 from srcis.models.encoder import Encoder
+from srcis.team import Team
 
 
 class Example(NamedTuple):
@@ -34,6 +35,7 @@ class Task:
     random: Random
     objective: Objective | None
     """For texts."""
+    team: Team
 
     @property
     def encoder(self) -> Encoder:

@@ -11,6 +11,7 @@ from srcis.data.texts import Text
 from srcis.lm.pupil import AT_ONCE, Pupil, check_sane
 from srcis.progress import track
 from srcis.settings import LanguageSettings
+from srcis.team import Team
 
 _LOSS_SLACK = 5
 
@@ -22,7 +23,7 @@ class Outcome(NamedTuple):
     known: int | None
 
 
-def teach(pupil: Pupil, objective: Objective, texts: list[Text], settings: LanguageSettings) -> Outcome:
+def teach(pupil: Pupil, objective: Objective, texts: list[Text], settings: LanguageSettings, team: Team) -> Outcome:
     """Training on a text that is known already would only push older ones out."""
     openings: list[tuple[int, ...]] = []
     for some in batched(texts, AT_ONCE):  # Whatever can be refused is refused before the long work.
@@ -41,12 +42,13 @@ def teach(pupil: Pupil, objective: Objective, texts: list[Text], settings: Langu
     for epoch in range(settings.epochs):
         batches, losses = list(batched(due, settings.batch_size)), []
         for batch in track(batches, f"Learning, pass {epoch + 1}", len(batches), "batches"):
-            taken = list(pupil.steps(objective.steps(batch, again=epoch > 0), settings.learning_rate))
+            taken = list(pupil.steps(objective.steps(batch, again=epoch > 0), settings.learning_rate, team))
             steps, tokens = steps + len(taken), tokens + sum(size for _, size in taken)
             losses.append(taken[-1][0])
         if settings.epochs > 1:
-            scores = track(pupil.likelihoods(texts, end=True), "Checking", len(texts), "texts")
-            due = [text for text, least, (score, _) in zip(texts, enough, scores, strict=True) if score < least]
+            scored = team.mapped(texts, lambda some: pupil.likelihoods(list(some), end=True), lambda text: text.name)
+            checked = zip(track(scored, "Checking", len(texts), "texts"), enough, strict=True)
+            due = [text for (text, (score, _)), least in checked if score < least]
             known = len(texts) - len(due)
         if not due:
             break

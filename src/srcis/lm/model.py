@@ -3,16 +3,17 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from srcis.errors import DataError, SettingsError
-from srcis.memory.manifest import LanguageManifest
+from srcis.memory.manifest import Change, LanguageManifest
 from srcis.memory.store import Store
 from srcis.results import LanguageLesson, Likelihood
 from srcis.settings import LanguageSettings
+from srcis.team import Team
 
 if TYPE_CHECKING:
     from srcis.aat.abstraction import Abstracter
@@ -71,7 +72,7 @@ class LanguageModel:
         """
         from srcis.data.texts import as_texts, read_texts
 
-        started = time.perf_counter()
+        started, team = time.perf_counter(), Team.launched()
         if isinstance(data, str | os.PathLike):
             texts = read_texts(data, text_column, prompt_column=prompt_column)
         elif not (texts := [text.parted() for text in as_texts(data, text_column, prompt_column)]):
@@ -81,23 +82,32 @@ class LanguageModel:
 
         from srcis.aat.objective import Objective
         from srcis.lm.lesson import teach
+
+        with team.at_work():
+            writing = self._store.writing() if team.leads else nullcontext()
+            with writing, torch.inference_mode(False), torch.enable_grad():
+                team.everyone(None)  # The leader has the lock.
+                team.agree((self._store.stamp(), [text.whole for text in texts]), "memory and data")
+                settings = self.settings
+                with self._changing() as pupil:
+                    manifest = self._store.manifest() or LanguageManifest(settings=settings, model=pupil.model.record)
+                    seed = f"{settings.seed}/{manifest.steps}"
+                    objective = Objective.resumed(settings, abstraction, manifest.buffer, seed, self.models)
+                    outcome = teach(pupil, objective, texts, settings, team)
+                    if team.leads:
+                        manifest.settings, manifest.buffer = settings, objective.stored_buffer()
+                        self._commit(manifest, pupil, len(texts), outcome.steps)
+            return LanguageLesson(len(texts), *team.leader_has(outcome), seconds=time.perf_counter() - started)
+
+    def _commit(self, manifest: LanguageManifest, pupil: "Pupil", texts: int, steps: int) -> None:
         from srcis.lm.publishing import published
 
-        with self._store.writing(), torch.inference_mode(False), torch.enable_grad(), self._changing() as pupil:
-            settings = self.settings
-            manifest = self._store.manifest() or LanguageManifest(settings=settings, model=pupil.model.record)
-            objective = Objective.resumed(
-                settings, abstraction, manifest.buffer, f"{settings.seed}/{manifest.steps}", self.models
-            )
-            outcome = teach(pupil, objective, texts, settings)
-            manifest.settings, manifest.buffer = settings, objective.stored_buffer()
-            manifest.lessons += 1
-            manifest.texts += len(texts)
-            manifest.steps += outcome.steps
-            parts = pupil.to_parts()
-            self._store.commit(manifest, parts, partial(published, pupil, parts["weights"]))
-            self._loaded = pupil, manifest.files
-        return LanguageLesson(len(texts), *outcome, seconds=time.perf_counter() - started)
+        manifest.lessons += 1
+        manifest.texts += texts
+        manifest.steps += steps
+        parts, change = pupil.to_parts(), Change(action="learn", examples=texts)
+        self._store.commit(manifest, parts, change, undoable=False, publish=partial(published, pupil, parts["weights"]))
+        self._loaded = pupil, manifest.files
 
     def ask(self, prompt: str, *, max_tokens: int = 64) -> str:
         """The model's answer to a question, or its continuation of a text."""
@@ -136,9 +146,9 @@ class LanguageModel:
 
     def info(self) -> dict[str, Any]:
         """What the memory holds, as plain data."""
-        manifest, size = self._store.read(lambda manifest, _: (manifest, self._store.size(manifest)))
+        manifest, size = self._store.checked()
         return {
-            **manifest.model_dump(mode="json", exclude={"files", "buffer"}),
+            **manifest.model_dump(mode="json", exclude={"files", "buffer", "previous", "serial"}),
             "bytes": size,
             "stored_texts": len(manifest.buffer.texts),
         }

@@ -19,6 +19,7 @@ from srcis.models.record import ModelRecord
 from srcis.models.runtime import Runtime
 from srcis.results import Likelihood
 from srcis.settings import LanguageSettings
+from srcis.team import Team
 
 AT_ONCE = 1024
 """Texts that are tokenised together."""
@@ -68,21 +69,29 @@ class Pupil:
             for total, tokens in zip(self.model.log_probabilities(sequences).tolist(), sequences, strict=True):
                 yield Likelihood(total, round(sum(tokens.weights)))
 
-    def steps(self, steps: Sequence[Sequence[Term]], learning_rate: float) -> Iterator[tuple[float, int]]:
-        """Takes the optimiser steps of one batch. Yields the loss before each, and the number of its tokens."""
+    def steps(self, steps: Sequence[Sequence[Term]], learning_rate: float, team: Team) -> Iterator[tuple[float, int]]:
+        """Takes the optimiser steps of one batch. Yields the loss before each, and the number of its tokens.
+
+        Each process takes a shard of the texts, and the gradients are summed.
+        """
         model, trunks = self.model, Trunks()
         self._optimiser.param_groups[0]["lr"] = learning_rate
         for terms in steps:
             framed = [Term(weight, list(map(self.framed, texts))) for weight, texts in terms]
             groups = weighted(framed, model.tokenizer, model.network)
             # Each term has rows of its own, so the concrete ones recur in the later steps.
-            rows = [(row, sequences) for sequences in groups for row in model.rows(sequences)]
+            shards = filter(None, (sequences[team.rank :: team.size] for sequences in groups))
+            rows = [(row, shard) for shard in shards for row in model.rows(shard)]
             total = torch.zeros((), device=model.runtime.device)
             for loss, gradients in model.runtime.spread(partial(self._gradients, trunks), rows):
                 total += loss
                 for weight, gradient in zip(self.weights.values(), gradients, strict=True):
                     if gradient is not None:
                         weight.grad = gradient.contiguous() if weight.grad is None else weight.grad.add_(gradient)
+            if team.size > 1:
+                for weight in self.weights.values():
+                    weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                team.add_up([total, *(weight.grad for weight in self.weights.values() if weight.grad is not None)])
             length = torch.nn.utils.clip_grad_norm_(self.weights.values(), _LONGEST_GRADIENT, foreach=True)
             check_sane(bool((total + length).isfinite()))
             self._optimiser.step()

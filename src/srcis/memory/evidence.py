@@ -8,6 +8,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+COMPARABLE = 0.7
+"""Nearness among less than this share of the classes is on another scale."""
 _MOST_VALUES, _FEWEST_VALUES = 400, 10
 _NARROWEST_KERNEL = 0.005
 

@@ -1,9 +1,12 @@
 """The JSON half of a memory. Reading it needs neither torch nor the tensors."""
 
-from typing import Annotated, Literal, Self
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
 
+from srcis.errors import some_of
 from srcis.memory.buffer import Buffer
 from srcis.memory.evidence import Evidence, Usual
 from srcis.memory.experience import Experience
@@ -11,8 +14,36 @@ from srcis.models.record import EncoderRecord, ModelRecord
 from srcis.settings import NONE, LanguageSettings, Settings
 
 FORMAT_VERSION = 1
-TENSOR_FILE = r"[0-9a-f]{64}\.safetensors"
-"""Named after its SHA-256, so the name is also the checksum."""
+_LABELS_A_CHANGE = 3
+
+
+class Change(BaseModel):
+    """One line of the history."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    action: Literal["learn", "relabel", "rename", "merge", "forget", "settings", "undo", "repair", "share"]
+    time: str = Field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M:%S %z"))
+    examples: NonNegativeInt = 0
+    classes: NonNegativeInt = 0
+    labels: tuple[str, ...] = ()
+    """The first few of those classes. For a renaming or a merge, the old label and the new."""
+
+    @classmethod
+    def of(cls, action: Any, examples: int, labels: Sequence[str]) -> "Change":
+        return cls(action=action, examples=examples, classes=len(labels), labels=tuple(labels[:_LABELS_A_CHANGE]))
+
+    @property
+    def details(self) -> str:
+        if self.action in ("rename", "merge"):
+            return " to ".join(self.labels)
+        named = f" ({some_of(self.labels)}{', …' * (self.classes > len(self.labels))})" * bool(self.labels)
+        return f"{self.examples} example(s)" * bool(self.examples) + f" of {self.classes} class(es){named}" * bool(
+            self.classes
+        )
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.details}".strip() + f", at {self.time}"
 
 
 class ViewRecord(BaseModel):
@@ -24,6 +55,8 @@ class ViewRecord(BaseModel):
     """For an adapter that passed its trial, the view whose encoder it is on."""
     first_class: NonNegativeInt = 0
     """Such an adapter lacks the classes that came before it."""
+    trained_on: list[NonNegativeInt] = []
+    """The classes whose examples trained it."""
     evidence: Evidence = Evidence()
     """The weight of a bare view that answers alone, or those of the answer so far and of an adapter's view."""
     usual: Usual = Usual()
@@ -35,8 +68,13 @@ class BaseManifest(BaseModel):
     format_version: int = FORMAT_VERSION
     lessons: int = Field(default=0, ge=0)
     buffer: Buffer = Buffer()
-    files: dict[str, Annotated[str, StringConstraints(pattern=f"^{TENSOR_FILE}$")]] = {}
-    """The file of each part."""
+    files: dict[str, Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}\.safetensors$")]] = {}
+    """The file of each part. It is named after its SHA-256, so the name is also the checksum."""
+    serial: NonNegativeInt = 0
+    """The number of commits."""
+    history: list[Change] = []
+    previous: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}\.json$")] | None = None
+    """The manifest of the state before, if the last change can be undone."""
 
 
 class LanguageManifest(BaseManifest):
@@ -71,6 +109,8 @@ class Manifest(BaseManifest):
     short_term_adapters: int = Field(default=0, ge=0)
     merge_weights: list[float] = []
     """α of the latest restructuring."""
+    for_sharing: bool = False
+    """It has only what prediction needs."""
 
     @model_validator(mode="after")
     def _views_fit(self) -> Self:
@@ -81,7 +121,34 @@ class Manifest(BaseManifest):
             raise ValueError("its views and its encoders differ")
         if self.lead >= bare or len(self.together.weights) not in (0, bare):
             raise ValueError("its weights and its encoders differ")
+        if any(max([view.first_class, *view.trained_on]) > len(self.classes) for view in self.views):
+            raise ValueError("its views and its classes differ")
         return self
+
+    def summary(self, size: int) -> dict[str, Any]:
+        """What `info` shows."""
+        encoders = zip(self.settings.encoders, self.views, strict=False)
+        return {
+            "format_version": self.format_version,
+            "kind": self.kind,
+            "classes": self.classes,
+            "bytes": size,
+            "lessons": self.lessons,
+            "history": [{**change.model_dump(mode="json"), "details": change.details} for change in self.history],
+            "can_undo": self.previous is not None,
+            "for_sharing": self.for_sharing,
+            "encoders": [{"name": name, **view.encoder.model_dump(mode="json")} for name, view in encoders],
+            "steps": self.steps,
+            "stored_texts": len(self.buffer.texts),
+            "experience": self.confidence.model_dump(),
+            "adapters": {
+                "short_term": self.short_term_adapters,
+                "long_term": sum(part.startswith("long-term") for part in self.files),
+                "alpha": self.merge_weights,
+            },
+            "scenarios": self.scenarios,
+            "settings": self.settings.model_dump(mode="json"),
+        }
 
     def backbone_of(self, view: int) -> int:
         """The place of a view's encoder in the settings."""

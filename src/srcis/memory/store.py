@@ -1,80 +1,67 @@
 """A memory on disk.
 
-Tensor files never change, and `memory.json` names the current ones. A commit writes the new tensor files,
-then renames a new `memory.json` over the old, so a reader or a crash finds one state or the other.
+`memory.json` names the files of the current state. A commit writes the new files, then renames a new `memory.json`
+over the old, so a reader or a crash finds one state or the other. Each manifest is also kept under its hash: the
+current one as a spare, and the one before for `undo`.
 
 A memory may also publish files under the names that other libraries look for. They are written with the rest,
 and renamed into place just after `memory.json`.
 """
 
-import hashlib
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from srcis.errors import OtherKindError, StoreError
-from srcis.memory.manifest import FORMAT_VERSION, TENSOR_FILE, BaseManifest
+from srcis.memory import remote
+from srcis.memory.directory import (
+    HASHED,
+    LOCK,
+    MANIFEST,
+    PENDING,
+    DamageError,
+    Directory,
+    is_sealed,
+    name_of,
+    sealed,
+)
+from srcis.memory.manifest import FORMAT_VERSION, BaseManifest, Change
 from srcis.paths import user_path
 from srcis.progress import log
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseManifest)
 
-_MANIFEST = "memory.json"
-_LOCK = ".lock"
-_PENDING = ".pending"
 _CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _COMMANDS = {"classifier": "`srcis learn` and `predict`", "language model": "`srcis lm learn` and `lm ask`"}
-_RESTORE = "Restore the memory from a backup."
+_CHANGES_KEPT = 100
 
 
 class Store(Generic[M]):
     def __init__(self, path: str | os.PathLike[str], kind: type[M]) -> None:
-        if not os.fspath(path):
+        self._address, self._kind = os.fspath(path), kind
+        if not self._address:
             raise StoreError("The memory's path is empty. Name a directory.")
-        self.path, self._kind = user_path(path).absolute(), kind
+        self._remote = self._address.startswith(remote.PREFIX)
+        self.path = remote.downloaded(self._address) if self._remote else user_path(path).absolute()
+        self._files = Directory(self.path, has_links=self._remote)
+
+    def stamp(self) -> bytes | None:
+        """Differs after every commit, and is quick to get. None where a memory could be started."""
+        with self._explained():
+            if not self.path.exists():
+                return None
+            if not os.path.lexists(self.path / MANIFEST) and self._is_vacant():
+                return None
+            return self._files.read(MANIFEST)
 
     def manifest(self) -> M | None:
         """None where a memory could be started: a new or empty directory."""
-        file = self.path / _MANIFEST
-        try:
-            if not self.path.exists():
-                return None
-            names = {entry.name for entry in self.path.iterdir()}
-            if _MANIFEST not in names:
-                self._check_vacant(names)
-                return None
-            content = json.loads(file.read_bytes())
-            version = content["format_version"]
-            if version > FORMAT_VERSION:
-                raise StoreError(
-                    f"{file} is in format {version}, and this srcis reads up to {FORMAT_VERSION}. Upgrade srcis."
-                )
-            if (kind := content["kind"]) != self._kind.model_fields["kind"].default and kind in _COMMANDS:
-                raise OtherKindError(f"{self.path} is the memory of a {kind}. Use {_COMMANDS[kind]}.")
-            return self._kind.model_validate(content)
-        except NotADirectoryError as error:
-            raise StoreError(f"{self.path} is a file, and a memory is a directory. Name another path.") from error
-        except OSError as error:
-            raise StoreError(f"Can't read {error.filename}: {error.strerror}. Check its permissions.") from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise StoreError(f"{file} is damaged, or was not written by srcis. {_RESTORE}") from error
-
-    def _check_vacant(self, names: set[str]) -> None:
-        tensors = {name for name in names if re.fullmatch(TENSOR_FILE, name)}
-        if {name for name in names if not name.startswith(_PENDING)} - tensors - {_LOCK, *_CLUTTER}:
-            raise StoreError(
-                f"{self.path} is not a memory: it has other files and no {_MANIFEST}. "
-                "Name a memory, or a new or empty directory. The memory comes first, before the data."
-            )
-        # A commit that was cut short leaves its pending manifest. Without one, this was a whole memory.
-        if tensors and _PENDING not in names and not (self.path / _MANIFEST).exists():
-            raise StoreError(f"{self.path / _MANIFEST} is missing. {_RESTORE}")
+        with self._explained():
+            return None if (content := self.stamp()) is None else self._parsed(content, MANIFEST)
 
     def existing_manifest(self) -> M:
         if manifest := self.manifest():
@@ -82,36 +69,98 @@ class Store(Generic[M]):
         command = self._kind.model_fields["settings"].annotation.command  # type: ignore[union-attr]
         raise StoreError(f"There is no memory at {self.path}. Check the path, or start one with `{command}`.")
 
+    def _parsed(self, content: bytes, name: str) -> M:
+        try:
+            fields = json.loads(content)
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise StoreError(
+                    f"{self.path / name} is in format {version}, and this srcis reads up to {FORMAT_VERSION}. "
+                    "Upgrade srcis."
+                )
+            if not is_sealed(fields):
+                raise DamageError(f"{self.path / name} is damaged or was edited: its checksum is wrong.")
+            if (kind := fields["kind"]) != self._kind.model_fields["kind"].default and kind in _COMMANDS:
+                raise OtherKindError(f"{self.path} is the memory of a {kind}. Use {_COMMANDS[kind]}.")
+            if not fields["history"]:
+                raise ValueError("it has no history")
+            return self._kind.model_validate(fields)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise DamageError(f"{self.path / name} is damaged, or was not written by srcis.") from error
+
+    def _is_vacant(self) -> bool:
+        names = self._files.names()
+        # A first commit that was cut short leaves its pending manifest. Without one, these are of a whole memory.
+        if MANIFEST in names or (any(map(HASHED.fullmatch, names)) and PENDING not in names):
+            return False
+        if {name for name in names if not name.startswith(PENDING) and not HASHED.fullmatch(name)} - {LOCK, *_CLUTTER}:
+            raise StoreError(
+                f"{self.path} is not a memory: it has other files and no {MANIFEST}. "
+                "Name a memory, or a new or empty directory. The memory comes first, before the data."
+            )
+        return True
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except NotADirectoryError as error:
+            raise StoreError(f"{self.path} is a file, and a memory is a directory. Name another path.") from error
+        except OSError as error:
+            raise StoreError(f"Can't read {error.filename}: {error.strerror}. Check its permissions.") from error
+        except DamageError as error:
+            remedy = "No other state of the memory is whole, so restore it from a backup."
+            if good := self._last_good():
+                remedy = f"`srcis repair {self._address}` goes to the last good state: {good.history[-1]}."
+            raise StoreError(f"{error} {remedy}") from error
+
     def read(self, build: Callable[[M, Callable[[str], bytes]], T]) -> T:
         """`build` on one whole state: its manifest, and a function that reads a part."""
         while True:
             manifest = self.existing_manifest()
-            try:
-                return build(manifest, lambda part, files=manifest.files: self._verified(files[part]))  # type: ignore[misc]
-            except OSError as error:
-                if self.manifest() == manifest:  # Otherwise a writer replaced this state meanwhile.
-                    raise StoreError(f"Can't read {error.filename}: {error.strerror}. {_RESTORE}") from error
-            except (ValueError, KeyError, TypeError) as error:
-                raise StoreError(f"{self.path / _MANIFEST} does not fit its tensors: {error}. {_RESTORE}") from error
+            with self._explained():
+                try:
+                    return build(manifest, lambda part, files=manifest.files: self._files.read(files[part]))  # type: ignore[misc]
+                except (OSError, DamageError):
+                    if self.manifest() == manifest:  # Otherwise a writer replaced this state meanwhile.
+                        raise
+                except (ValueError, KeyError, TypeError) as error:
+                    raise StoreError(
+                        f"{self.path / MANIFEST} does not fit its tensors: {error}. It was not written by srcis."
+                    ) from error
 
-    def _verified(self, name: str) -> bytes:
-        content = (self.path / name).read_bytes()
-        if _name_of(content) != name:
-            raise StoreError(f"{self.path / name} is damaged: its checksum is wrong. {_RESTORE}")
-        return content
+    def checked(self) -> tuple[M, int]:
+        """The current state, once all its files are found whole, and the bytes on disk with the state before."""
 
-    def size(self, manifest: M) -> int:
-        """Bytes on disk. Call it within `read`."""
-        return sum((self.path / name).stat().st_size for name in {_MANIFEST, *manifest.files.values()})
+        def measured(manifest: M, _: object) -> tuple[M, int]:
+            self._check(manifest)
+            size = 0
+            for name in (MANIFEST, *filter(HASHED.fullmatch, self._files.names())):
+                with suppress(DamageError):
+                    size += self._files.size(name)
+            return manifest, size
+
+        return self.read(measured)
+
+    def _check(self, manifest: M) -> None:
+        for name in manifest.files.values():
+            self._files.check(name)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Makes this the only writer. If a first `learn` fails, the directories made for it are removed."""
+        self.manifest()
+        with self._locked():
+            self._sweep()
+            yield
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        self.manifest()
+        if self._remote:
+            raise StoreError(f"{self._address} can't be changed. Get a copy with `hf download`, and name its folder.")
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        lock = FileLock(self.path / _LOCK)
+        lock = FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -127,58 +176,129 @@ class Store(Generic[M]):
         try:
             yield
         finally:
-            if not (self.path / _MANIFEST).exists():
+            if not (self.path / MANIFEST).exists():
                 with suppress(OSError):
-                    (self.path / _LOCK).unlink()
+                    (self.path / LOCK).unlink()
                     for folder in made:
                         folder.rmdir()
             lock.release()
 
     def commit(
-        self, manifest: M, parts: Mapping[str, bytes], publish: Callable[[M], Mapping[str, bytes]] = lambda _: {}
+        self,
+        manifest: M,
+        parts: Mapping[str, bytes],
+        change: Change,
+        *,
+        undoable: bool,
+        publish: Callable[[M], Mapping[str, bytes]] = lambda _: {},
     ) -> None:
         """Replaces the stored state, and fills in `manifest.files`. Call it while `writing`."""
         before = self.manifest()
-        kept = set(before.files.values() if before else ())
         with ThreadPoolExecutor() as pool:
-            manifest.files = dict(zip(parts, pool.map(_name_of, parts.values()), strict=True))
-        content = manifest.model_dump_json(indent=1).encode()
-        self._kind.model_validate_json(content)  # What could not be opened must never replace what can.
-        published = publish(manifest)
+            manifest.files = dict(zip(parts, pool.map(name_of, parts.values()), strict=True))
+        there = set(before.files.values() if before else ())
+        new = {name: parts[part] for part, name in manifest.files.items() if name not in there}
+        self._switch(manifest, change, before, new, publish(manifest), undoable=undoable)
+
+    def undo(self) -> Change:
+        """Goes back to the state before, and returns the change that this takes back."""
+        self.existing_manifest()
+        with self.writing():
+            current = self.existing_manifest()
+            if not current.previous:
+                reason = {"forget": "what is forgotten is gone"}.get(
+                    current.history[-1].action, "no earlier state is kept"
+                )
+                raise StoreError(f"There is nothing to undo in {self.path}: {reason}.")
+            try:
+                earlier = self._state(current.previous)
+                self._check(earlier)
+            except (DamageError, OSError) as error:
+                raise StoreError(f"The state before can't be had: {error} The memory stays as it is.") from error
+            earlier.history = current.history
+            self._switch(earlier, Change(action="undo"), current, {}, {}, undoable=True)
+        return current.history[-1]
+
+    def repair(self) -> M | None:
+        """Goes to the newest state whose files are all whole, and returns it. None if that is the current one."""
         try:
-            _write(self.path / _PENDING, content)
-            for part, name in manifest.files.items():
-                if name not in kept:
-                    _write(self.path / name, parts[part])
-            for name, data in published.items():
-                _write(self.path / f"{_PENDING}-{name}", data)
-            self._flush_directory()
-            (self.path / _PENDING).replace(self.path / _MANIFEST)
-            self._flush_directory()
+            self.checked()
+        except StoreError as error:
+            if not isinstance(error.__cause__, DamageError) or not self._last_good():
+                raise
+        else:
+            return None
+        with self._locked():
+            try:
+                damaged: M | None = self._parsed(self._files.read(MANIFEST), MANIFEST)
+            except DamageError:
+                damaged = None
+            good = self._last_good()
+            assert good
+            found, good.history = good.model_copy(), (damaged or good).history
+            # What is left of the damaged state stays until the next change, in case its lost file turns up.
+            self._switch(good, Change(action="repair"), damaged or self._before(good), {}, {}, undoable=True)
+        return found
+
+    def _state(self, name: str) -> M:
+        return self._parsed(self._files.read(name), name)
+
+    def _before(self, manifest: M) -> M | None:
+        with suppress(DamageError):
+            return self._state(manifest.previous) if manifest.previous else None
+        return None
+
+    def _last_good(self) -> M | None:
+        states = []
+        for name in (name for name in self._files.names() if HASHED.fullmatch(name) and name.endswith(".json")):
+            with suppress(DamageError, OSError):
+                self._check(state := self._state(name))
+                states.append(state)
+        return max(states, key=lambda state: state.serial, default=None)
+
+    def _switch(
+        self,
+        manifest: M,
+        change: Change,
+        before: M | None,
+        new: Mapping[str, bytes],
+        published: Mapping[str, bytes],
+        *,
+        undoable: bool,
+    ) -> None:
+        new, manifest.previous = dict(new), None
+        manifest.serial = 1 + max(manifest.serial, before.serial if before else 0)
+        manifest.history = [*manifest.history, change][-_CHANGES_KEPT:]
+        if before and undoable:
+            manifest.previous = name_of(earlier := _content(before), ".json")
+            new[manifest.previous] = earlier
+        content = _content(manifest)
+        self._kind.model_validate(manifest.model_dump(mode="json"))  # What can't be opened must never be committed.
+        new[name_of(content, ".json")] = content
+        try:
+            self._files.prepare(MANIFEST, content)
+            for name, data in (new | dict(published)).items():
+                self._files.prepare(name, data)
+            for name in new:
+                self._files.place(name)
+            self._files.flush()
+            self._files.place(MANIFEST)
+            self._files.flush()
         except OSError as error:
             raise self._unwritable(error) from error
         finally:
-            self._tidy(manifest, published)
+            self._sweep(content, published)
 
-    def _tidy(self, wanted: M, published: Iterable[str]) -> None:
-        """Publishes if the commit went through, and deletes our own files that the state on disk does not name."""
-        with suppress(OSError):
+    def _sweep(self, committed: bytes | None = None, published: Iterable[str] = ()) -> None:
+        """Publishes if the commit went through, and deletes the files that the state on disk does not need."""
+        with suppress(OSError, StoreError):
             current = self.manifest()
-            named = set(current.files.values() if current else ())
-            for name in published if named == set(wanted.files.values()) else ():
-                (self.path / f"{_PENDING}-{name}").replace(self.path / name)
-            for file in self.path.iterdir():
-                if re.fullmatch(f"{TENSOR_FILE}|{re.escape(_PENDING)}-.+", file.name) and file.name not in named:
-                    file.unlink()
-            (self.path / _PENDING).unlink(missing_ok=True)
-
-    def _flush_directory(self) -> None:
-        if os.name == "posix":
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            for name in published if self.stamp() == committed else ():
+                self._files.place(name)
+            wanted = set()
+            for state in filter(None, (current, current and self._before(current))):
+                wanted |= {name_of(_content(state), ".json"), *state.files.values()}
+            self._files.sweep(wanted)
 
     def _unwritable(self, error: OSError) -> StoreError:
         return StoreError(
@@ -186,12 +306,5 @@ class Store(Generic[M]):
         )
 
 
-def _name_of(content: bytes) -> str:
-    return f"{hashlib.sha256(content).hexdigest()}.safetensors"
-
-
-def _write(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+def _content(manifest: BaseManifest) -> bytes:
+    return sealed(manifest.model_dump(mode="json"))

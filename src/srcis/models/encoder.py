@@ -1,6 +1,7 @@
 """A pretrained encoder: images or texts in, features out."""
 
 import copy
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from srcis.models.hub import load_model
-from srcis.models.lora import AdaptedNetwork, Adapter, linear_layers, merge_into
+from srcis.models.lora import AdaptedNetwork, Adapter, linear_layers, merge_into, same
 from srcis.models.record import EncoderRecord
 from srcis.models.runtime import Runtime
 
@@ -24,7 +25,7 @@ class Encoder(ABC):
 
     record: EncoderRecord
     width: int
-    rows: ClassVar[int]
+    rows: ClassVar[int] = 2
     """An input's features are (rows, width). The first row is the encoder's own summary."""
     together: int
     """The number of inputs that are worth handling at once."""
@@ -42,6 +43,7 @@ class Encoder(ABC):
             remedy=self.remedy,
             recorded=recorded,
         )
+        self._making = threading.Lock()
         self._adapted: deque[tuple[Adapter, nn.Module]] = deque(maxlen=MOST_ADAPTERS)
 
     @abstractmethod
@@ -77,7 +79,20 @@ class Encoder(ABC):
 
         With `apart`, not even the rounding of an input's features depends on its neighbours.
         """
-        return self._features(items, self._frozen if adapter is None else self._with(adapter), apart)
+        return self._features(items, self.network(adapter), apart)
+
+    def network(self, adapter: Adapter | None) -> nn.Module:
+        """In its quickest form, which is made on first use."""
+        with self._making:
+            return self._frozen if adapter is None else self._with(adapter)
+
+    @abstractmethod
+    def signature(self) -> tuple[dict[str, tuple[Tensor, tuple[int, ...]]], dict[str, Any]]:
+        """For export: by name, an example of each input tensor and its free dimensions; and how to prepare them."""
+
+    @abstractmethod
+    def of_tensors(self, *tensors: Tensor) -> Any:
+        """Those tensors as a batch."""
 
     def trainable(self, rank: int, targets: tuple[str, ...], seed: int) -> AdaptedNetwork:
         """The backbone with LoRA layers, through which gradients flow."""
@@ -93,7 +108,7 @@ class Encoder(ABC):
 
     def _with(self, adapter: Adapter) -> nn.Module:
         for known, network in tuple(self._adapted):
-            if known is adapter:
+            if known is adapter or same(known, adapter):
                 return network
         network = self.runtime.encoding(merge_into(self._copy(), adapter), self.delicate)
         self._adapted.append((adapter, network))

@@ -34,7 +34,6 @@ class ImageEncoder(Encoder):
     """The rows of its features are the class token (or SigLIP's pooled one), and the mean patch token."""
 
     record: ImageRecord
-    rows = 2
     delicate = ".0.mlp."  # The first MLP tells flat patches apart by differences that 8 bits lose.
     remedy = "Check the name and the connection, or give --backbone the folder of a ViT, DINOv2 or SigLIP."
 
@@ -52,16 +51,16 @@ class ImageEncoder(Encoder):
             attn_implementation=self.runtime.encoder_attention,
             **({"add_pooling_layer": False} if kind == "vit" else {}),
         )
+        steps, depth = _preprocessing(folder, model.config, framing), model.config.num_hidden_layers
         self.record = recorded or ImageRecord(
-            revision=weights.revision,
-            digest=weights.digest,
-            preprocessing=_preprocessing(folder, model.config, framing),
-            patch_layer=max(1, model.config.num_hidden_layers * 3 // 4),
+            revision=weights.revision, digest=weights.digest, preprocessing=steps, patch_layer=max(1, depth * 3 // 4)
         )
+        if self.record.preprocessing.size != steps.size or self.record.patch_layer > depth:
+            raise ValueError("the memory records another image size or depth than it has")
         self.width, self._folder = model.config.hidden_size, folder
         self.together = max(8 * self.runtime.threads, self.runtime.batch)
         self.reads_names = kind == "siglip" and (folder / "tokenizer.json").exists()
-        return Vision(model, self.record, merges=self.runtime.precision == "int8")
+        return Vision(model, self.record)
 
     def prepared(self, item: Picture) -> Tensor:
         """(size, size, 3), uint8."""
@@ -71,7 +70,7 @@ class ImageEncoder(Encoder):
         return torch.from_numpy(np.array(image.crop((margin, margin, margin + steps.size, margin + steps.size))))
 
     def shared(self, item: Picture) -> Picture:
-        return Picture(cache(partial(item.open, self.record.preprocessing.resize)), item.name)
+        return Picture(cache(partial(item.open, self.record.preprocessing.resize)), item.name, item.faults)
 
     def names(self, labels: Sequence[str]) -> Tensor:
         tokenizer, model = self._text_tower
@@ -101,6 +100,14 @@ class ImageEncoder(Encoder):
 
     def collated(self, prepared: Sequence[Tensor]) -> Tensor:
         return torch.stack(list(prepared))
+
+    def signature(self) -> tuple[dict[str, tuple[Tensor, tuple[int, ...]]], dict[str, Any]]:
+        steps = self.record.preprocessing
+        pixels = torch.zeros(2, steps.size, steps.size, 3, dtype=torch.uint8)
+        return {"pixels": (pixels, (0,))}, steps.model_dump(include={"resize", "resample", "size"})
+
+    def of_tensors(self, *tensors: Tensor) -> Tensor:
+        return tensors[0]
 
     def _features(self, items: Iterable[Picture], network: nn.Module, apart: bool) -> Iterator[Tensor]:
         return self.runtime.rows(items, self.prepared, network)

@@ -21,14 +21,12 @@ _latest = threading.local()
 
 
 def unfused_attention(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float, **_: Any
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **_: Any
 ) -> tuple[Tensor, None]:
-    """With a few hundred tokens, two matrix products in bf16 beat torch's fused kernel. `mask` is added."""
+    """With a few hundred tokens, two matrix products in bf16 beat torch's fused kernel."""
     dtype = query.dtype
     query, key, value = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (query, key, value))
     scores = (query * scaling) @ key.transpose(2, 3)
-    if mask is not None:
-        scores += mask.to(scores.dtype)
     attended = (scores.softmax(-1) @ value).transpose(1, 2)
     return attended.to(dtype, memory_format=torch.contiguous_format), None
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from srcis.errors import SettingsError
+from srcis.errors import SettingsError, StoreError
 
 
 class Factors(NamedTuple):
@@ -106,14 +106,26 @@ class _LowRank(nn.Module):
 
 def merge_into(network: nn.Module, adapter: Adapter) -> nn.Module:
     """Gives the network's layers new weights that include the adapter, so that it costs no time."""
+    layers = dict(network.named_modules())
     for name, (a, b) in adapter.items():
-        layer = network.get_submodule(name)
-        weight = layer.get_parameter("weight")
+        layer = layers.get(name)
+        weight = getattr(layer, "weight", torch.zeros(0))
+        if (
+            layer is None
+            or (a.ndim, b.ndim) != (2, 2)
+            or b.shape[1] != len(a)
+            or {len(b), a.shape[1]} != {*weight.shape}
+        ):
+            raise StoreError(f"The memory's adapter does not fit the layer '{name}'. It was not written by srcis.")
         layer.weight = nn.Parameter(
             (weight.float() + (b @ a if isinstance(layer, nn.Linear) else a.T @ b.T)).to(weight.dtype),
             requires_grad=False,
         )
     return network
+
+
+def same(one: Adapter, other: Adapter) -> bool:
+    return one.keys() == other.keys() and all(all(map(torch.equal, one[name], other[name])) for name in one)
 
 
 def moved(adapter: Adapter, device: torch.device | str, *, trainable: bool = False) -> Adapter:

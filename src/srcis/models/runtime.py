@@ -43,6 +43,8 @@ class Runtime:
         if device and device not in names:
             raise SettingsError(f"This machine has no device '{device}'. Choose from: {', '.join(names)}.")
         chosen = torch.device(device or usable[0])
+        if chosen == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # Each process of a launcher takes its own.
+            chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         precisions = [name for name in _PRECISIONS if name != "int8" or _has_int8(chosen)]
         if precision and precision not in precisions:
             raise SettingsError(

@@ -1,5 +1,7 @@
 """The models of a process. Each is loaded when it is first asked for, and kept."""
 
+import threading
+
 from srcis.data.images import Picture
 from srcis.errors import SettingsError
 from srcis.models.encoder import Encoder
@@ -18,6 +20,7 @@ class Models:
 
     def __init__(self, device: str | None = None, precision: str | None = None) -> None:
         self.runtime = Runtime.choose(device, precision)
+        self._loading = threading.Lock()
         self._encoders: dict[tuple[tuple[str, ...], EncoderRecord | None], Encoder] = {}
         self._reasoners: dict[str, Reasoner] = {}
         self._generators: dict[str, Generator] = {}
@@ -27,15 +30,17 @@ class Models:
         """A view's encoder as a memory has `recorded` it, or as it is today for a new memory."""
         key = settings.inputs, settings.encoders[view], settings.framing
         if (key, recorded) not in self._encoders:
-            kind = ImageEncoder if settings.inputs == "images" else TextEncoder
-            encoder = self._loaded(kind(*key[1:], recorded, self.runtime))
-            self._encoders[key, recorded] = self._encoders[key, encoder.record] = encoder
+            with self._loading:
+                kind = ImageEncoder if settings.inputs == "images" else TextEncoder
+                encoder = self._encoders.get((key, recorded)) or self._loaded(kind(*key[1:], recorded, self.runtime))
+                self._encoders[key, recorded] = self._encoders[key, encoder.record] = encoder
         return self._encoders[key, recorded]
 
     def reasoner(self, name: str, remedy: str) -> Reasoner:
         """`remedy` says how to do without it, should it fail to load."""
         if name not in self._reasoners:
-            self._reasoners[name] = Reasoner(name, self.runtime, remedy)
+            with self._loading:
+                self._reasoners[name] = self._reasoners.get(name) or Reasoner(name, self.runtime, remedy)
         return self._reasoners[name]
 
     def describe(self, settings: Settings, picture: Picture, label: str) -> str:

@@ -1,5 +1,6 @@
 """A sentence encoder. A text longer than it reads is cut into windows, and all of them count."""
 
+import copy
 import json
 import math
 import threading
@@ -52,7 +53,7 @@ class TextEncoder(Encoder):
     """The rows of its features are the pooled embedding, and the mean token of an inner layer, for the wording."""
 
     record: TextRecord
-    rows, together, reads_names = 2, 2048, True
+    together, reads_names = 2048, True
     remedy = "Check the name and the connection, or give --backbone the folder of a sentence encoder."
 
     def _read(self, folder: Path, framing: str, recorded: TextRecord | None) -> "_Network":
@@ -79,6 +80,8 @@ class TextEncoder(Encoder):
             lower_case=own.get("do_lower_case", False),
             inner_layer=max(1, config.num_hidden_layers * 2 // 3),
         )
+        if self.record.window > _LONGEST_WINDOW or self.record.inner_layer > config.num_hidden_layers:
+            raise ValueError("the memory records another window or depth than it has")
         self.width = config.hidden_size
         # Products of integers are the same in any shape, and the fused attention takes each window by itself.
         self._shape_matters = (self.runtime.precision, model.config._attn_implementation) != ("int8", "sdpa")
@@ -98,6 +101,19 @@ class TextEncoder(Encoder):
     def names(self, labels: Sequence[str]) -> Tensor:
         rows = torch.stack(list(self.embed((Text(spoken(label)) for label in labels), apart=False)))
         return _NAME_SCALE * normalize(rows[:, 0])
+
+    def signature(self) -> tuple[dict[str, tuple[Tensor, tuple[int, ...]]], dict[str, Any]]:
+        """The tokenizer is recorded whole, set to cut after one window and to pad."""
+        tokenizer = copy.deepcopy(self._tokenizer.backend_tokenizer)
+        tokenizer.enable_truncation(self.record.window)
+        tokenizer.enable_padding(pad_id=self._tokenizer.pad_token_id or 0)
+        ids, mask, _ = self.collated(self._windows([Text("a"), Text("a a a")]))
+        assert mask is not None
+        tensors = {"input_ids": (ids, (0, 1)), "attention_mask": (mask, (0, 1))}
+        return {**tensors}, {"tokenizer": tokenizer.to_str(), "lower_case": self.record.lower_case}
+
+    def of_tensors(self, *tensors: Tensor) -> _Batch:
+        return _Batch(*tensors)
 
     def _windows(self, texts: Sequence[Text]) -> list[Windows]:
         strings = [text.whole.strip().lower() if self.record.lower_case else text.whole.strip() for text in texts]

@@ -1,23 +1,17 @@
 """A vision transformer from pixels to features: transformers' own blocks, without the work that features don't need."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from srcis.models.record import ImageRecord
-from srcis.models.tokens import merged
-
-# From so far into the network on, this share of the tokens is left.
-_TOKENS = {1 / 2: 0.51, 2 / 3: 0.26}
-_FEWEST_PATCHES = 144
 
 
 class Vision(nn.Module):
-    """(B, size, size, 3) uint8 pixels to (B, 2, width) features. With `merges`, a plain ViT merges its tokens."""
+    """(B, size, size, 3) uint8 pixels to (B, 2, width) features."""
 
-    def __init__(self, model: Any, record: ImageRecord, *, merges: bool) -> None:
+    def __init__(self, model: Any, record: ImageRecord) -> None:
         super().__init__()
         self.model, self.patch_layer = model, record.patch_layer
         self.mean = nn.Buffer(torch.tensor(record.preprocessing.mean) * 255)
@@ -27,8 +21,6 @@ class Vision(nn.Module):
         self.first_patch = self.has_class_token + getattr(config, "num_register_tokens", 0)
         self._blocks = next(name for name, part in model.named_modules() if isinstance(part, nn.ModuleList))
         depth, patches = config.num_hidden_layers, (size // config.patch_size) ** 2
-        merges = merges and config.model_type == "vit" and patches >= _FEWEST_PATCHES
-        self._counts = {round(at * depth): 1 + math.ceil(share * patches) for at, share in _TOKENS.items() if merges}
         if config.model_type.startswith("dinov2"):  # It would fit its table of positions to every image anew.
             table = model.embeddings.interpolate_pos_encoding(
                 torch.empty(1, 1 + patches, config.hidden_size), size, size
@@ -44,17 +36,11 @@ class Vision(nn.Module):
         model = self.model
         norm = model.layernorm if self.has_class_token else model.post_layernorm
         values = ((pixels - self.mean) / self.std).permute(0, 3, 1, 2).to(norm.weight.dtype).contiguous()
-        tokens, mask = model.embeddings(values), None
-        sizes = tokens.new_ones(tokens.shape[:2], dtype=torch.float32)
-        for index, block in enumerate(model.get_submodule(self._blocks)):
-            if index in self._counts:
-                count = max(self._counts[index], tokens.shape[1] // 2 + 1)
-                tokens, sizes = merged(tokens, sizes, block.layernorm_before(tokens), count)
-                mask = sizes.log()[:, None, None]  # A token draws the attention of all the patches in it.
-            tokens = block(tokens, mask)
-            if index + 1 == self.patch_layer:
-                shares = sizes[:, self.first_patch :, None]
-                patches = (norm(tokens[:, self.first_patch :]) * shares).sum(1) / shares.sum(1)
+        tokens = model.embeddings(values)
+        for index, block in enumerate(model.get_submodule(self._blocks), 1):
+            tokens = block(tokens, None)
+            if index == self.patch_layer:
+                patches = norm(tokens[:, self.first_patch :]).mean(1, dtype=torch.float32)
         if self.has_class_token:
             summary = norm(tokens[:, 0])
         else:

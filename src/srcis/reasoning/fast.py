@@ -70,24 +70,24 @@ def of_cosines(cosines: Tensor, plain: Tensor, directions: Directions, first_cla
 
 def of_names(embedded: Tensor, names: Names) -> Opinion:
     """An input is nearer to a class if its name fits the input better than it fits the class's own examples."""
-    fit = scores(normalize(class_token(embedded.double()), dim=1), names.weight.double(), names.bias)
+    fit = scores(normalize(class_token(embedded), dim=1), names.weight.to(embedded), names.bias)
     return Opinion(fit, _NEARNESS_OF_A_NAME * (fit - names.usual) * names.meaningful)
 
 
 class Head:
-    """From an encoder's features to a view's opinion. In float64, so that no answer depends on its batch."""
+    """From an encoder's features to a view's opinion. In float64, no answer depends on its batch."""
 
-    def __init__(self, view: View, first_class: int) -> None:
-        self._prototypes = type(view.prototypes)(*(part.double() for part in view.prototypes))
-        self._projection = None if view.projection is None else view.projection.double()
-        self._first_class = first_class
+    def __init__(self, view: View, first_class: int, dtype: torch.dtype) -> None:
+        self._prototypes = type(view.prototypes)(*(part.to(dtype) for part in view.prototypes))
+        self._projection = None if view.projection is None else view.projection.to(dtype)
+        self._first_class, self._dtype = first_class, dtype
 
     def __call__(self, embedded: Tensor) -> Opinion:
-        own = self._prototypes
+        own, embedded = self._prototypes, embedded.to(self._dtype)
         if isinstance(own, Directions):
-            features = readout(embedded.double(), self._projection)
+            features = readout(embedded, self._projection)
             lengths = scores(features, own.sketch, own.sketch_bias).norm(dim=1, keepdim=True)
             plain = normalize(features - own.centre) @ own.plain.T
             return of_cosines(scores(features, own.weight, own.bias) / lengths, plain, own, self._first_class)
-        features = class_token(embedded.double())
+        features = class_token(embedded)
         return Opinion(scores(features, own.weight, own.bias), normalize(features) @ normalize(own.weight).T)
