@@ -26,8 +26,8 @@ def unfused_attention(
     """With a few hundred tokens, two matrix products in bf16 beat torch's fused kernel."""
     dtype = query.dtype
     query, key, value = (part.to(torch.bfloat16, memory_format=torch.contiguous_format) for part in (query, key, value))
-    scores = (query * scaling) @ key.transpose(2, 3)
-    attended = (scores.softmax(-1) @ value).transpose(1, 2)
+    scores = torch.baddbmm(query.new_zeros(()), query.flatten(0, 1), key.flatten(0, 1).mT, beta=0, alpha=scaling)
+    attended = (scores.softmax(-1).unflatten(0, query.shape[:2]) @ value).transpose(1, 2)
     return attended.to(dtype, memory_format=torch.contiguous_format), None
 
 
