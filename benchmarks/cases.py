@@ -128,6 +128,15 @@ def names_once(read, labels):
     return torch.cat([read((label,)) for label in labels])
 
 
+def cached(data, work):
+    """Models that compute each feature and each name once."""
+    (folder := work / data.fingerprint()).mkdir(parents=True, exist_ok=True)
+    models = BenchModels(data, folder)
+    for reader in (models.encoder(Settings(), view) for view in range(len(ENCODERS))):
+        reader.names = partial(names_once, cache(reader.names))
+    return models
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -138,10 +147,7 @@ def main():
     arguments = parser.parse_intermixed_args()
     logging.getLogger("srcis").setLevel(logging.WARNING)
     data, many = (path and load_dataset(path, arguments.work / "unpacked") for path in (arguments.data, arguments.many))
-    (folder := arguments.work / data.fingerprint()).mkdir(parents=True, exist_ok=True)
-    models, settings = BenchModels(data, folder), dict(setting.split("=") for setting in arguments.settings)
-    for reader in (models.encoder(Settings(), view) for view in range(len(ENCODERS))):
-        reader.names = partial(names_once, cache(reader.names))
+    models, settings = cached(data, arguments.work), dict(setting.split("=") for setting in arguments.settings)
     for case, lessons, tests in cases(data, many):
         if arguments.cases != "all" and not case.startswith(tuple(arguments.cases.split(","))):
             continue

@@ -75,6 +75,14 @@ def test_forgetting_is_exact_where_no_other_class_has_scatter(new):
     assert_alike(new(), new("never"), 1e-3)
 
 
+def test_a_class_that_was_undone_is_forgotten_exactly(shop, snapshot):
+    before = shop.predict(PROBES)
+    shop.learn(PROBES, ["secret"] * len(PROBES))
+    shop.undo()
+    shop.forget("secret")
+    assert shop.predict(PROBES) == before and b"secret" not in b"".join(snapshot(shop.path).values())
+
+
 def test_the_paper_recipe_forgets_descriptions_and_adapters(new, snapshot):
     memory = new(recipe="paper", generator="none", lora_rank=2, descriptions=1)
     memory.learn(*swatches(["red", "green", "blue", "yellow"]))
@@ -114,9 +122,11 @@ def test_relabelling_equals_the_right_labels_from_the_start(new, precision, tole
 def test_relabelling_texts_with_copies_and_to_new_classes(tmp_path, bert, models):
     desk, right = (Classifier(tmp_path / name, backbone=bert, features=96, models=models) for name in "ab")
     texts, labels = remarks(TOPICS)
-    desk.learn(texts + texts[:1], ["all"] * 49)
+    desk.learn(texts + texts[:1], ["all"] * 48 + labels[:1])
+    with pytest.raises(SrcisError, match="is given as both"):
+        desk.relabel(texts[1:2] * 2, ["a", "b"])
     right.learn(texts + texts[:1], labels + labels[:1])
-    assert desk.relabel(texts, labels).new_classes == tuple(sorted(TOPICS))
+    assert desk.relabel(texts, labels).new_classes == ("birds", "metals", "tools")
     assert_alike(desk, right, 0.01, remarks(TOPICS, seed=1)[0])
 
 

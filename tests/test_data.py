@@ -1,9 +1,12 @@
 import io
+import itertools
 import unicodedata
+import warnings
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageFile
 from tiny import class_folders, swatch, swatches
 
 from srcis import SrcisError
@@ -145,3 +148,40 @@ def test_labels_in_another_case_need_a_decision(new):
         new(name, case_variants=name).learn([swatch("red", 1)], ["cat "])
     assert (new("merge").classes, new("keep").classes) == ({"Cat": 2}, {"Cat": 1, "cat": 1})
     assert new("merge").evaluate([swatch("red")], ["CAT"]).accuracy == 1
+
+
+def test_damaged_metadata_does_not_hide_the_pixels():
+    exif, file = Image.Exif(), io.BytesIO()
+    exif.update({0x0112: 3, 0x010F: "maker", 0x011A: 72.0})
+    Image.fromarray(SCENE).save(file, "JPEG", exif=exif)
+    content, start = file.getvalue(), file.getvalue().index(b"Exif") + 6
+    sizes = []
+    for at, byte in itertools.product(range(start, start + len(exif.tobytes()) - 6), (0, 5, 255)):
+        with warnings.catch_warnings(action="ignore"), suppress(SrcisError):  # Pillow refuses to open a few.
+            sizes.append(sorted(Picture(content[:at] + bytes([byte]) + content[at + 1 :], "").open().size))
+    assert sizes == [[32, 48]] * len(sizes) and len(sizes) > 2.9 * (len(exif.tobytes()) - 6)
+
+
+def test_a_colour_profile_is_applied_once():
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red], profile[blue] = profile[blue], profile[red]  # Its first channel is now blue.
+    Image.new("RGB", (4, 4), (255, 0, 0)).save(file := io.BytesIO(), "PNG", icc_profile=bytes(profile))
+    assert Picture(Picture(file.getvalue(), "").open(), "").open().getpixel((0, 0)) == (0, 0, 255)
+
+
+def test_input_past_a_limit_is_refused_without_being_read(new, tmp_path, monkeypatch):
+    Image.new("1", (16_001, 16_000)).save(tmp_path / "wide.png")
+    for name, size in (("large.jpg", 10**9 + 1), ("long.txt", 10**10)):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(size)
+    monkeypatch.setattr(ImageFile.ImageFile, "load", None)
+    for data, message in (
+        ({tmp_path / "wide.png": "a"}, "over 256 megapixels"),
+        ({tmp_path / "large.jpg": "a"}, "over 1 GB"),
+        ({tmp_path / "long.txt": "a"}, "longer than 1,000,000"),
+        ([(SCENE, "a" * 1001)], "longer than 1,000"),
+        ([(SCENE, label) for label in range(100_001)], "up to 100,000 classes"),
+    ):
+        with pytest.raises(SrcisError, match=message):
+            new(reasoner="none").learn(data)

@@ -60,9 +60,17 @@ def test_images_are_taught_asked_corrected_and_undone(serve, new):
     assert (outcome["moved"], outcome["learned"]) == (1, 1)
     table = client.post("/predict?format=csv&fast=true", files=uploads([swatch("green")], "@x.png")).text
     assert table.splitlines()[1].startswith("'@x.png,'=1+1,")
-    client.post("/undo")
+    assert client.post(f"/undo?serial={outcome['serial'] - 1}").status_code == 409
+    client.post(f"/undo?serial={outcome['serial']}")
     assert client.get("/classes").json() == {"memory": "memory", "inputs": "images", "classes": {"red": 8, "blue": 8}}
     assert {"/predict", "/learn", "/classes", "/health"} <= client.get("/openapi.json").json()["paths"].keys()
+
+
+def test_flags_for_answering_are_not_stored(serve, new, shop):
+    client = serve(new(effort=0))
+    for path, colour in (("/learn", "green"), ("/correct", "white")):
+        assert client.post(path, files=uploads([swatch(colour)]), data={"labels": colour}).status_code == 200
+    assert shop.settings.effort == 0.8
 
 
 def test_no_part_of_a_request_is_a_path(serve, new, shop, bert, tmp_path):

@@ -99,3 +99,16 @@ def test_pytorch_data_sets(new):
     assert new().classes == {"red": 2, "blue": 1}
     assert new("other").learn(torch.utils.data.DataLoader(data, 3)).examples == 8
     assert new("other").learn(images, labels).skipped == 8
+    assert [p.label for p in new("other").predict(data, fast=True)] == labels
+
+
+def test_only_what_a_loader_samples_is_learned_under_each_parts_own_names(new):
+    parts = [
+        torch.utils.data.TensorDataset(torch.tensor(np.stack(swatches([colour], 4)[0])), torch.zeros(4))
+        for colour in ("red", "blue")
+    ]
+    parts[0].classes, parts[1].classes = np.array(["red", "unused"]), ["blue"]
+    sampler = torch.utils.data.SubsetRandomSampler([0, 5, 6])
+    for name, options in {"a": {"sampler": sampler}, "b": {"batch_sampler": [[0, 5], [6]]}}.items():
+        new(name).learn(torch.utils.data.DataLoader(parts[0] + parts[1], **options))
+        assert new(name).classes == {"red": 1, "blue": 2}

@@ -148,6 +148,13 @@ def test_damage_is_named_never_overwritten_and_repaired(new, two_lessons, srcis,
     assert snapshot(path) == before
     assert srcis("repair", path).status == 0
     assert len(new().info()["classes"]) == classes and new().predict(swatch("red"), fast=True).label == "red"
+    assert new().info()["history"][-1]["action"] == ("learn" if classes == 3 else "repair")
+
+
+def test_damage_to_the_state_before_costs_only_the_undo(two_lessons, srcis):
+    flip(two_lessons.path / manifest_of(two_lessons)["previous"])
+    assert "can't be had" in srcis("undo", "memory").err and "no longer be taken back" in srcis("repair", "memory").out
+    assert len(two_lessons.classes) == 3 and not two_lessons.info()["can_undo"]
 
 
 def test_damage_with_no_good_state_says_so(new, srcis, snapshot):

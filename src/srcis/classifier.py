@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -114,7 +115,9 @@ class Classifier:
                     change = Change.of("learn" if taught else "settings", lesson.examples, taught)
                     # Whoever turns the buffer down wants the texts gone, from the state before too.
                     self._commit(memory, change, undoable=not before or settings.buffer_size >= before.buffer_size)
-            return replace(team.leader_has(lesson), seconds=time.perf_counter() - started)
+            return replace(
+                team.leader_has(replace(lesson, serial=memory.manifest.serial)), seconds=time.perf_counter() - started
+            )
 
     def relabel(
         self,
@@ -135,13 +138,13 @@ class Classifier:
 
         with self._changing() as memory:
             assert memory
-            before, memory.manifest.settings = memory.manifest.classes, self.settings
+            before, memory.manifest.settings = memory.manifest.classes, self.as_stored().settings
             outcome = relabel(memory, samples, self.models, learn_new=learn_new)
             if outcome.moved or outcome.learned:
                 grown = [label for label, n in memory.manifest.classes.items() if n > before.get(label, 0)]
                 action = "relabel" if outcome.moved else "learn"
                 self._commit(memory, Change.of(action, outcome.moved + outcome.learned, grown))
-        return outcome
+        return replace(outcome, serial=memory.manifest.serial)
 
     def rename(self, old: object, new: object, *, merge: bool = False) -> None:
         """Gives a class another label. One that exists needs `merge`, and makes the two one class."""
@@ -154,31 +157,54 @@ class Classifier:
             if exists and not merge:
                 raise DataError(f"'{new}' is a class already. Pass `merge=True` to make it one with '{old}'.")
             if new != old:
-                memory.manifest.settings = self.settings
+                memory.manifest.settings = self.as_stored().settings
                 rename(memory, old, new, self.models)
                 self._commit(memory, Change(action="merge" if exists else "rename", labels=(old, new)))
 
     def forget(self, label: object) -> None:
-        """Removes a class, with its descriptions, any adapter trained on it, and the state before. It is final."""
-        self.label(label)
+        """Removes a class, with its descriptions, any adapter trained on it, and the state before. It is final.
+
+        It may also be a class that only the state before has.
+        """
+        self._store.existing_manifest()
         from srcis.learning.revision import forget
 
         with self._changing() as memory:
             assert memory
-            classes, label = memory.manifest.classes, self.label(label)
-            if len(classes) == 1:
+            manifest, label = memory.manifest, self.label(label, or_earlier=True)
+            change = Change(action="forget", examples=manifest.classes.get(label, 0), classes=1)
+            if list(manifest.classes) == [label]:
                 raise DataError(f"'{label}' is the only class. To forget it, delete the directory {self.path}.")
-            forget(memory, label, self.models)
-            self._commit(memory, Change(action="forget", examples=classes[label], classes=1), undoable=False)
+            # The class may have had other names before.
+            manifest.history = [earlier.model_copy(update={"labels": ()}) for earlier in manifest.history]
+            if label in manifest.classes:
+                forget(memory, label, self.models)
+                self._commit(memory, change, undoable=False)
+            else:
+                self._store.drop_earlier(manifest, change)
 
-    def undo(self) -> Change:
-        """Takes back the last change, and returns it. That is a change too, so a second `undo` restores it."""
-        return self._store.undo()
+    def undo(self, serial: int | None = None) -> Change:
+        """Takes back the last change, and returns it. That is a change too, so a second `undo` restores it.
 
-    def label(self, label: object) -> str:
+        With the `serial` of a lesson or a relabelling, it refuses if another change has come since.
+        """
+        return self._store.undo(serial)
+
+    def as_stored(self) -> "Classifier":
+        """The same memory without this object's overrides, but for where the encoders are. A new one keeps them."""
+        other = copy(self)
+        other._given = {
+            k: v for k, v in self._given.items() if k in ("backbone", "other_backbones") or not self.classes
+        }
+        other._models, other._loaded = self.models, None
+        return other
+
+    def label(self, label: object, *, or_earlier: bool = False) -> str:
         """The learned class that `label` names, in any letter case unless the cases are kept apart."""
         manifest = self._store.existing_manifest()
-        return Vocabulary(manifest.classes, manifest.settings.case_variants).existing(clean_label(label, "the class"))
+        earlier = (or_earlier and self._store.earlier(manifest)) or manifest
+        known = Vocabulary({**earlier.classes, **manifest.classes}, manifest.settings.case_variants)
+        return known.existing(clean_label(label, "the class"))
 
     def renamed(self, old: object, new: object) -> tuple[str, bool]:
         """The label that `rename` would give, and whether another class has it."""
@@ -256,14 +282,14 @@ class Classifier:
 
         return export(self._answering(), path, all_encoders=all_encoders)
 
-    def share(self, copy: str | os.PathLike[str]) -> None:
+    def share(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new memory that gives the same answers, has only what they need, and can't learn."""
 
         def read(manifest: Manifest, part: Any) -> tuple[Manifest, dict[str, bytes]]:
             shared = for_sharing(manifest)
             return shared, {name: part(name) for name in shared.files}
 
-        (manifest, parts), store = self._store.read(read), Store(copy, Manifest)
+        (manifest, parts), store = self._store.read(read), Store(folder, Manifest)
         with store.writing():
             if store.manifest():
                 raise StoreError(f"{store.path} is a memory already. Name a new directory for the copy.")

@@ -31,6 +31,10 @@ class StoreError(SrcisError):
     """A memory can't be opened or written."""
 
 
+class NothingToUndoError(StoreError):
+    """No earlier state is kept, or the change to take back is no longer the last."""
+
+
 class OtherKindError(StoreError):
     """A classifier's memory was opened as a language model's, or the reverse."""
 

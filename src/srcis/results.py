@@ -99,6 +99,8 @@ class Lesson:
     extended_classes: tuple[str, ...]
     findings: Findings
     seconds: float
+    serial: int = 0
+    """Of the memory's state after it, for `undo`."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class Relabelling:
     new_classes: tuple[str, ...]
     emptied_classes: tuple[str, ...]
     """They lost every example, and are gone."""
+    serial: int = 0
 
 
 @dataclass(frozen=True)

@@ -51,13 +51,21 @@ def rename(
 def forget(memory: MemoryPath, label: Annotated[str, Argument(metavar="LABEL")], yes: Yes = False) -> None:
     """Remove a class for good."""
     classifier = Classifier(memory)
-    label, adapters = classifier.label(label), classifier.info()["adapters"]["long_term"]
+    label, info = classifier.label(label, or_earlier=True), classifier.info()
+    adapters, count = info["adapters"]["long_term"], info["classes"].get(label)
+    what = f"and its {count} example(s)" if count else "from the state that `undo` would restore"
     also = " Every adapter that was trained on it goes too, which may cost other classes accuracy." * bool(adapters)
     if not yes:
-        _confirm(f"Forget '{label}' and its {classifier.classes[label]} example(s)?{also} This can't be undone.")
+        _confirm(f"Forget '{label}' {what}?{also} This can't be undone.")
     classifier.forget(label)
     lost = adapters - classifier.info()["adapters"]["long_term"]
-    output.say(f"Forgot '{label}'{f' and {lost} adapter(s)' * bool(lost)}. Copies of the memory still have it.")
+    lines = [f"Forgot '{label}'{f' and {lost} adapter(s)' * bool(lost)}. Copies of the memory still have it."]
+    if count and count > 1 and info["settings"]["prototypes"] == "solved":
+        lines.append(
+            "How its examples differed from each other stays mixed with that of the other classes, "
+            f"where they were {count / sum(info['classes'].values()):.0%} of all."
+        )
+    output.say(*lines)
 
 
 @app.command()
@@ -75,12 +83,10 @@ def undo(memory: MemoryPath) -> None:
 @app.command()
 def repair(memory: MemoryPath) -> None:
     """Check every file, and go to the last good state if one is damaged."""
-    good: Manifest | LanguageManifest | None
     try:
-        good = Store(memory, Manifest).repair()
+        output.say(Store(memory, Manifest).repair())
     except OtherKindError:
-        good = Store(memory, LanguageManifest).repair()
-    output.say(f"The memory is as it was after: {good.history[-1]}." if good else "Every file is whole.")
+        output.say(Store(memory, LanguageManifest).repair())
 
 
 @app.command()

@@ -1,7 +1,9 @@
 """Data sets of Hugging Face and of PyTorch, as inputs and labels. Neither library is imported for it."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,45 +15,61 @@ from srcis.errors import DataError, some_of
 
 def labelled(data: Any, text_column: str | None, label_column: str | None) -> Any:
     """A data set as (input, label) pairs, with the names of its classes for their numbers. Other data as it is."""
-    if _is_from(data, "datasets"):
+    if _is_hugging_faces(data):
         data, inputs = _of_hugging_face(data, text_column)
-        label = _column(data, label_column or "label", "label_column")
-        pairs = _rows(data, inputs, label)
+        pairs = _rows(data, inputs, _column(data, label_column or "label", "label_column"))
         return list(pairs) if isinstance(data, Sized) else pairs
-    if not _is_from(data, "torch.utils.data"):
-        return data
-    if hasattr(data, "collate_fn"):  # A DataLoader
-        data = data.dataset
-    whole = data
-    while hasattr(whole, "indices") and hasattr(whole, "dataset"):  # A Subset
-        whole = whole.dataset
-    names = getattr(whole, "classes", None)
-
-    def pair(row: Any, index: int) -> Any:
-        if not is_list(row) or len(row) != 2:
-            return row
-        source, label = row
-        if names and not isinstance(label, str):
-            label = names[int(label)]
-        if isinstance(source, str | Path) or not indexable:
-            return source, label
-        return Picture(lambda: data[index][0], f"#{index}"), label  # Decoded again when it is needed.
-
-    indexable = is_indexable(data) and not hasattr(data, "__iter__")
-    if is_list(files := getattr(data, "samples", [])) and files and names:  # An ImageFolder: its files, untransformed.
-        return [(Path(file), names[label]) for file, label in files]
-    if indexable:
-        return [pair(data[index], index) for index in range(len(data))]
-    return (pair(row, index) for index, row in enumerate(data))
+    return _of_torch(data) if _is_from(data, "torch.utils.data") else data
 
 
 def unlabelled(data: Any, text_column: str | None) -> Any:
-    """A Hugging Face data set's inputs. Other data as it is."""
-    if not _is_from(data, "datasets") or not (isinstance(data, Mapping) or hasattr(data, "column_names")):
+    """A data set's inputs. Other data as it is."""
+    if _is_hugging_faces(data):
+        data, inputs = _of_hugging_face(data, text_column)
+        rows: Iterable[Any] = _rows(data, inputs, None)
+    elif _is_from(data, "torch.utils.data"):
+        data = rows = _of_torch(data)
+    else:
         return data
-    data, inputs = _of_hugging_face(data, text_column)
-    sources = (source for source, _ in _rows(data, inputs, None))
+    sources = (row[0] if is_list(row) else row for row in rows)
     return list(sources) if isinstance(data, Sized) else sources
+
+
+def _of_torch(data: Any) -> Iterable[Any]:
+    loader, data = (data, data.dataset) if hasattr(data, "collate_fn") else (None, data)
+    if not is_indexable(data) or hasattr(data, "__iter__"):
+        return (_named(data, row) for row in data)
+    # A loader's sampler may leave out the examples that are meant for a test.
+    chosen = range(len(data)) if loader is None else loader.sampler
+    if loader is not None and not hasattr(loader.batch_sampler or loader, "sampler"):
+        chosen = chain.from_iterable(loader.batch_sampler)
+    return [_row(data, index, f"#{index}") for index in sorted(set(map(int, chosen)))]
+
+
+def _row(data: Any, index: int, name: str) -> Any:
+    if hasattr(data, "indices") and hasattr(data, "dataset"):  # A Subset
+        return _row(data.dataset, int(data.indices[index]), name)
+    if hasattr(data, "cumulative_sizes"):  # A ConcatDataset, each of whose parts numbers its classes anew
+        part = bisect_right(data.cumulative_sizes, index)
+        return _row(data.datasets[part], index - [0, *data.cumulative_sizes][part], name)
+    if hasattr(data, "class_to_idx") and hasattr(data, "samples"):  # An ImageFolder: its file, untransformed
+        file, label = data.samples[index]
+        return _named(data, (Path(file), label))
+    row = _named(data, data[index])
+    if is_list(row) and not isinstance(row[0], str | Path):
+        return Picture(lambda: data[index][0], name), *row[1:]  # Decoded again when it is needed.
+    return row
+
+
+def _named(data: Any, row: Any) -> Any:
+    names = getattr(data, "classes", None)
+    if names is None or not is_list(row) or len(row) != 2 or isinstance(row[1], str):
+        return row
+    return row[0], names[int(row[1])]
+
+
+def _is_hugging_faces(data: object) -> bool:
+    return _is_from(data, "datasets") and hasattr(data, "with_format")
 
 
 def _is_from(data: object, package: str) -> bool:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
 from srcis.errors import DataError, UnreadableError, some_of
 from srcis.progress import log
@@ -33,16 +33,9 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, appen
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
 SUFFIXES = frozenset({".mpo", *(suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS)})
 
-_DECODING_ERRORS = (
-    OSError,
-    ValueError,
-    TypeError,
-    SyntaxError,
-    EOFError,
-    RuntimeError,
-    MemoryError,
-    Image.DecompressionBombError,
-)
+_ORIENTATION = 0x0112
+_TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
+"""What makes an image upright, by its EXIF orientation."""
 
 _REMEDY = "Replace or remove what can't be read, or pass --skip-unreadable."
 
@@ -70,7 +63,9 @@ class Picture:
         """Upright sRGB. A large image may come reduced, to no less than `at_least` a side and as a rule twice that."""
         try:
             return _decode(self.source() if callable(self.source) else self.source, at_least)
-        except _DECODING_ERRORS as error:
+        except DataError:
+            raise
+        except Exception as error:  # A dozen decoders, each with errors of its own.
             fault = self.fault(error)
             if self.faults is None:
                 raise fault from error
@@ -174,7 +169,11 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 def _as_shown(image: Image.Image, at_least: int | None) -> Image.Image:
     profile = image.info.get("icc_profile")
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    turn = None
+    with suppress(Exception):  # Like a viewer, it shows an image whose metadata is damaged.
+        turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    image = image.copy() if turn is None else image.transpose(turn)
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
     if image.mode == "F":

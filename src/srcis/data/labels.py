@@ -65,7 +65,7 @@ class Vocabulary:
         elif self.names[index] != label and self._case_variants == "refuse":
             # `Cat` is surely `cat`, but `A` is not `a`, and a merged class can't be split again.
             raise DataError(
-                f"The labels '{label}' and '{self.names[index]}' differ only in letter case. Pass "
-                "`--case-variants merge` if they are one class, or `--case-variants keep` if they are two."
+                f"The labels '{label}' and '{self.names[index]}' differ only in letter case. If they are one class, "
+                "spell them alike, or give `learn` `--case-variants merge`. If they are two, `--case-variants keep`."
             )
         return index

@@ -9,7 +9,7 @@ from srcis.data.images import Unreadable
 from srcis.data.labels import Vocabulary
 from srcis.data.samples import Sample
 from srcis.data.streams import batched, count
-from srcis.errors import SettingsError
+from srcis.errors import DataError, SettingsError
 from srcis.learning import solved
 from srcis.learning.intake import Intake
 from srcis.learning.loop import encoders_of, learn
@@ -36,15 +36,20 @@ def relabel(memory: Memory, samples: Iterable[Sample], models: Models, *, learn_
         given[own][vocabulary.add(sample.label)] = sample
 
     wrong: list[tuple[int, Example]] = []
-    again, new, unchanged, routes = [], [], 0, set()
+    again, new, moved, unchanged, routes = [], [], 0, 0, set()
     for own, wanted in given.items():
-        earlier, sample = intake.classes_of(own), next(iter(wanted.values()))
-        stale = [other for other in earlier if other not in wanted]
-        wrong += [(own, Example(sample.item, other)) for other in stale]
-        routes |= {(other, sample.label) for other in stale}
-        again += [sample] * len(stale) * (stale == earlier)
-        new += list(wanted.values()) * (not earlier)
-        unchanged += bool(earlier) and not stale
+        earlier, (sample, *others) = intake.classes_of(own), wanted.values()
+        stale = [category for category in earlier if category not in wanted]
+        if stale and others:
+            raise DataError(f"{sample.item.name} is given as both '{sample.label}' and '{others[0].label}'. Keep one.")
+        if stale:  # All its copies go and come again, since a known input would be skipped.
+            wrong += [(own, Example(sample.item, category)) for category in earlier]
+            again += [sample] * len(earlier)
+            routes |= {(category, sample.label) for category in stale}
+        new += [sample, *others] * (not earlier)
+        moved, unchanged = moved + len(stale), unchanged + (bool(earlier) and not stale)
+    for category, _ in routes:  # Nothing tells which image a description is of.
+        manifest.scenarios.pop(vocabulary.names[category], None)
     trained_on = [(record, {label for old, label in routes if old in record.trained_on}) for record in manifest.views]
     if wrong:
         _take_out(memory, wrong, models)
@@ -56,7 +61,7 @@ def relabel(memory: Memory, samples: Iterable[Sample], models: Models, *, learn_
     for record, heirs in trained_on:  # To forget an example's new class is to forget that example.
         record.trained_on = sorted({*record.trained_on, *(c for h in heirs if (c := vocabulary.find(h)) is not None)})
     return Relabelling(
-        moved=len(wrong),
+        moved=moved,
         unchanged=unchanged,
         learned=len(new) * learn_new,
         unseen=() if learn_new else tuple(sample.item.name for sample in new),
@@ -80,11 +85,8 @@ def _take_out(memory: Memory, wrong: list[tuple[int, Example]], models: Models) 
         assert view.statistics
         view.statistics.mend()
 
-    pairs, seen = {(own, example.category) for own, example in wrong}, memory.seen
-    kept = ~torch.isin(seen["hashes"], torch.tensor([own for own, _ in wrong]))
-    for at in (~kept).nonzero()[:, 0].tolist():
-        kept[at] = (int(seen["hashes"][at]), int(seen["classes"][at])) not in pairs
-    memory.seen = {name: column[kept] for name, column in seen.items()}
+    kept = ~torch.isin(memory.seen["hashes"], torch.tensor([own for own, _ in wrong]))
+    memory.seen = {name: column[kept] for name, column in memory.seen.items()}
     lost = Counter(example.category for _, example in wrong)
     manifest.classes = {label: n - lost[index] for index, (label, n) in enumerate(manifest.classes.items())}
     regroup(memory, {label: None for label, n in manifest.classes.items() if not n})

@@ -28,8 +28,6 @@ def forget(memory: Memory, label: str, models: Models) -> None:
         manifest.short_term_adapters, manifest.merge_weights = 0, []
     regroup(memory, {label: None})
     solve_again(memory, models)
-    # The class may have had other names before.
-    manifest.history = [change.model_copy(update={"labels": ()}) for change in manifest.history]
 
 
 def regroup(memory: Memory, changes: Mapping[str, str | None]) -> None:

@@ -13,9 +13,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from srcis.errors import OtherKindError, StoreError
+from srcis.errors import NothingToUndoError, OtherKindError, StoreError
 from srcis.memory import remote
 from srcis.memory.directory import (
     HASHED,
@@ -200,16 +200,17 @@ class Store(Generic[M]):
         new = {name: parts[part] for part, name in manifest.files.items() if name not in there}
         self._switch(manifest, change, before, new, publish(manifest), undoable=undoable)
 
-    def undo(self) -> Change:
+    def undo(self, serial: int | None) -> Change:
         """Goes back to the state before, and returns the change that this takes back."""
         self.existing_manifest()
         with self.writing():
             current = self.existing_manifest()
+            last = current.history[-1]
+            if serial not in (None, current.serial):
+                raise NothingToUndoError(f"Nothing was taken back, because another change came since: {last}.")
             if not current.previous:
-                reason = {"forget": "what is forgotten is gone"}.get(
-                    current.history[-1].action, "no earlier state is kept"
-                )
-                raise StoreError(f"There is nothing to undo in {self.path}: {reason}.")
+                reason = "what is forgotten is gone" if last.action == "forget" else "no earlier state is kept"
+                raise NothingToUndoError(f"There is nothing to undo in {self.path}: {reason}.")
             try:
                 earlier = self._state(current.previous)
                 self._check(earlier)
@@ -217,36 +218,52 @@ class Store(Generic[M]):
                 raise StoreError(f"The state before can't be had: {error} The memory stays as it is.") from error
             earlier.history = current.history
             self._switch(earlier, Change(action="undo"), current, {}, {}, undoable=True)
-        return current.history[-1]
+        return last
 
-    def repair(self) -> M | None:
-        """Goes to the newest state whose files are all whole, and returns it. None if that is the current one."""
+    def repair(self) -> str:
+        """Goes to the newest state whose files are all whole, and says what it did."""
         try:
             self.checked()
         except StoreError as error:
             if not isinstance(error.__cause__, DamageError) or not self._last_good():
                 raise
-        else:
-            return None
-        with self._locked():
+            return self._go_back()
+        with self.writing():
+            current = self.existing_manifest()
             try:
-                damaged: M | None = self._parsed(self._files.read(MANIFEST), MANIFEST)
-            except DamageError:
-                damaged = None
+                if current.previous:
+                    self._check(self._state(current.previous))
+            except DamageError as error:
+                self.drop_earlier(current, Change(action="repair"))
+                return f"{error} Only `undo` needed it, so the last change can no longer be taken back."
+        return "Every file is whole."
+
+    def _go_back(self) -> str:
+        with self._locked():
             good = self._last_good()
             assert good
-            found, good.history = good.model_copy(), (damaged or good).history
-            # What is left of the damaged state stays until the next change, in case its lost file turns up.
-            self._switch(good, Change(action="repair"), damaged or self._before(good), {}, {}, undoable=True)
-        return found
+            outcome = f"The memory is as it was after: {good.history[-1]}."
+            try:
+                damaged = self._parsed(self._files.read(MANIFEST), MANIFEST)
+            except DamageError:
+                self._write(_content(good), {}, {})
+            else:  # What is left of that state stays until the next change, in case its lost file turns up.
+                good.history = damaged.history
+                self._switch(good, Change(action="repair"), damaged, {}, {}, undoable=True)
+        return outcome
 
-    def _state(self, name: str) -> M:
-        return self._parsed(self._files.read(name), name)
-
-    def _before(self, manifest: M) -> M | None:
+    def earlier(self, manifest: M) -> M | None:
+        """The state that `undo` would go to."""
         with suppress(DamageError):
             return self._state(manifest.previous) if manifest.previous else None
         return None
+
+    def drop_earlier(self, current: M, change: Change) -> None:
+        """Commits the current state again, without the one before. Call it while `writing`."""
+        self._switch(current, change, None, {}, {}, undoable=False)
+
+    def _state(self, name: str) -> M:
+        return self._parsed(self._files.read(name), name)
 
     def _last_good(self) -> M | None:
         states = []
@@ -274,7 +291,10 @@ class Store(Generic[M]):
             new[manifest.previous] = earlier
         content = _content(manifest)
         self._kind.model_validate(manifest.model_dump(mode="json"))  # What can't be opened must never be committed.
-        new[name_of(content, ".json")] = content
+        self._write(content, new, published)
+
+    def _write(self, content: bytes, new: Mapping[str, bytes], published: Mapping[str, bytes]) -> None:
+        new = {**new, name_of(content, ".json"): content}
         try:
             self._files.prepare(MANIFEST, content)
             for name, data in (new | dict(published)).items():
@@ -291,19 +311,27 @@ class Store(Generic[M]):
 
     def _sweep(self, committed: bytes | None = None, published: Iterable[str] = ()) -> None:
         """Publishes if the commit went through, and deletes the files that the state on disk does not need."""
-        with suppress(OSError, StoreError):
-            current = self.manifest()
-            for name in published if self.stamp() == committed else ():
+        try:
+            stamp, current = self.stamp(), self.manifest()
+            for name in published if stamp == committed else ():
                 self._files.place(name)
             wanted = set()
-            for state in filter(None, (current, current and self._before(current))):
-                wanted |= {name_of(_content(state), ".json"), *state.files.values()}
+            if stamp and current:
+                earlier = self.earlier(current)
+                spare = name_of(sealed(_fields(stamp)), ".json")
+                wanted = {spare, current.previous or "", *current.files.values(), *(earlier or current).files.values()}
             self._files.sweep(wanted)
+        except (OSError, StoreError) as error:
+            log.warning(f"Files of an earlier state may still be in {self.path}: {error}. Run `srcis repair`.")
 
     def _unwritable(self, error: OSError) -> StoreError:
         return StoreError(
             f"Can't write to {self.path}: {error.strerror}. Check the free space and the permissions, then run again."
         )
+
+
+def _fields(content: bytes) -> dict[str, Any]:
+    return {name: value for name, value in json.loads(content).items() if name != "checksum"}
 
 
 def _content(manifest: BaseManifest) -> bytes:

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from srcis.classifier import Classifier
 from srcis.data.images import Picture
 from srcis.data.texts import Text
-from srcis.errors import DataError, SettingsError, SrcisError
+from srcis.errors import DataError, NothingToUndoError, SettingsError, SrcisError
 from srcis.formats import as_data, write_csv
 from srcis.results import Prediction
 from srcis.server import bodies
@@ -78,7 +78,8 @@ def application(classifier: Classifier, access: Access = Access()) -> FastAPI:  
 
     @app.exception_handler(SrcisError)
     async def refused(_: Request, error: SrcisError) -> Response:
-        return JSONResponse({"detail": str(error)}, 422 if isinstance(error, DataError | SettingsError) else 503)
+        other = 409 if isinstance(error, NothingToUndoError) else 503
+        return JSONResponse({"detail": str(error)}, 422 if isinstance(error, DataError | SettingsError) else other)
 
     @app.exception_handler(ClientDisconnect)
     async def left(*_: object) -> Response:
@@ -112,7 +113,8 @@ def application(classifier: Classifier, access: Access = Access()) -> FastAPI:  
     @app.post("/learn", openapi_extra=bodies.DESCRIPTION)
     async def learn(request: Request) -> dict[str, Any]:
         """Adds classes or examples. Predictions go on meanwhile, from the memory as it was."""
-        return dict(as_data(await run_in_threadpool(classifier.learn, (await body_of(request)).pairs())))
+        pairs = (await body_of(request)).pairs()
+        return dict(as_data(await run_in_threadpool(lambda: classifier.as_stored().learn(pairs))))
 
     @app.post("/correct", openapi_extra=bodies.DESCRIPTION)
     async def correct(request: Request) -> dict[str, Any]:
@@ -121,9 +123,9 @@ def application(classifier: Classifier, access: Access = Access()) -> FastAPI:  
         return dict(as_data(await run_in_threadpool(classifier.relabel, pairs, learn_new=True)))
 
     @app.post("/undo")
-    def undo() -> dict[str, str]:
-        """Takes back the last change."""
-        return {"undone": str(classifier.undo())}
+    def undo(serial: int | None = None) -> dict[str, str]:
+        """Takes back the last change. With the `serial` from a change's answer, only if that is still the last."""
+        return {"undone": str(classifier.undo(serial))}
 
     for path, (name, kind) in _PAGE.items():
         content = (files(__package__) / "page" / name).read_bytes()

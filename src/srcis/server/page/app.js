@@ -31,11 +31,12 @@ async function call(path, inputs, label) {
   return content;
 }
 
-function tell(message, { failed = false, undoable = false } = {}) {
+function tell(message, { failed = false, serial } = {}) {
   $("message").textContent = message;
   $("notice").hidden = !message;
   $("notice").classList.toggle("failed", failed);
-  $("undo").hidden = !undoable;
+  $("undo").hidden = !serial;
+  $("undo").value = serial ?? "";
 }
 
 async function refresh() {
@@ -83,9 +84,9 @@ function newCard(input) {
     const label = form.querySelector("input").value.trim();
     tell("Learning…");
     changing(form, async () => {
-      const { moved, learned } = await call("correct", [input], label);
-      const undoable = Boolean(moved || learned);
-      tell(undoable ? `Learned this one as ${label}.` : `It had learned this one as ${label} before.`, { undoable });
+      const { moved, learned, serial } = await call("correct", [input], label);
+      if (moved || learned) tell(`Learned this one as ${label}.`, { serial });
+      else tell(`It had learned this one as ${label} before.`);
       form.reset();
       await answer(card, input);
     });
@@ -152,7 +153,7 @@ $("teach").onsubmit = (event) => {
   tell(`Learning ${counted(inputs.length, "example")}…`);
   changing($("teach"), async () => {
     const lesson = await call("learn", inputs, label);
-    tell(lessonInWords(lesson, label), { undoable: lesson.examples > 0 });
+    tell(lessonInWords(lesson, label), { serial: lesson.examples && lesson.serial });
     examples.clear();
     $("examples").replaceChildren();
     $("teach-label").value = $("teach-texts").value = "";
@@ -201,7 +202,8 @@ document.ondragover = document.ondrop = (event) => {
 const start = () => refresh().then(() => tell(""), (error) => tell(error.message, { failed: true }));
 $("ask-form").onsubmit = (event) => (event.preventDefault(), ask([$("ask-text").value]), $("ask-form").reset());
 $("login").onsubmit = (event) => (event.preventDefault(), (sessionStorage.token = $("token").value.trim()), start());
-$("undo").onclick = () => changing($("notice"), async () => tell(`Took back: ${(await call("undo")).undone}.`));
+$("undo").onclick = () =>
+  changing($("notice"), async () => tell(`Took back: ${(await call(`undo?serial=${$("undo").value}`)).undone}.`));
 $("inputs").onchange = () => (document.body.dataset.inputs = $("inputs").value);
 $("close").onclick = () => $("camera").close();
 start();
