@@ -31,9 +31,7 @@ def forgetting(data, learned):
         test = [sample.item for sample in data.test if sample.label in stay]
         one, other = (memory.probabilities(test) for memory in (forgot, never))
         same, apart = np.mean(one.argmax(1) == other.argmax(1)), abs(one - other).max(1).mean()
-        print(
-            f"forget {gone} of {gone + kept}: {same:.1%} of {len(test)} answers the same, probabilities {apart:.3f} apart"
-        )
+        print(f"forget {gone} of {gone + kept}: {same:.1%} of {len(test)} the same, probabilities {apart:.3f} apart")
 
 
 def wrong_labels(data, learned):

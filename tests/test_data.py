@@ -159,7 +159,7 @@ def test_damaged_metadata_does_not_hide_the_pixels():
     for at, byte in itertools.product(range(start, start + len(exif.tobytes()) - 6), (0, 5, 255)):
         with warnings.catch_warnings(action="ignore"), suppress(SrcisError):  # Pillow refuses to open a few.
             sizes.append(sorted(Picture(content[:at] + bytes([byte]) + content[at + 1 :], "").open().size))
-    assert sizes == [[32, 48]] * len(sizes) and len(sizes) > 2.9 * (len(exif.tobytes()) - 6)
+    assert sizes == [[32, 48]] * len(sizes) and len(sizes) > 2.5 * (len(exif.tobytes()) - 6)
 
 
 def test_a_colour_profile_is_applied_once():

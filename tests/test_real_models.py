@@ -108,6 +108,8 @@ def test_the_default_text_encoders_take_a_second_look(tmp_path, models):
     answers = desk.predict(["The courier never came", "It rejects my username", "Reimburse me", "Good morning"])
     assert [answer.label for answer in answers[:3]] == ["delivery", "login", "refund"]
     assert answers[3].route == "slow"
+    texts = [f"{text} {more}" for text in TICKETS for more in ("today", "again", "I think")]
+    assert desk.predict(texts) == [desk.predict(text) for text in texts]
 
 
 def test_a_text_about_something_else_is_unknown(tmp_path, models):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from srcis.bench.figures import COLUMNS, caption
 from srcis.bench.methods import KINDS, USUAL, Evaluate
@@ -34,9 +35,20 @@ from srcis.settings import Settings
 from srcis.settings.abstraction import FINDERS, NER_MODEL, PLACEHOLDERS
 from srcis.team import Team
 
+
+class _Commands(TyperGroup):
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        return super().parse_args(context, arguments or ["--help"])
+
+    def format_help(self, *arguments: Any, **keywords: Any) -> None:
+        self.rich_markup_mode = None  # Loading rich for a list of commands would take a third of the time.
+        super().format_help(*arguments, **keywords)
+
+
 app = typer.Typer(
+    cls=_Commands,
+    context_settings={"max_content_width": 120},
     help="A classifier that keeps learning new classes without keeping the data.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )

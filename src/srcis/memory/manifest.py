@@ -57,9 +57,9 @@ class ViewRecord(BaseModel):
     """Such an adapter lacks the classes that came before it."""
     trained_on: list[NonNegativeInt] = []
     """The classes whose examples trained it."""
-    evidence: Evidence = Evidence()
+    evidence: Evidence = Field(default_factory=Evidence)
     """The weight of a bare view that answers alone, or those of the answer so far and of an adapter's view."""
-    usual: Usual = Usual()
+    usual: Usual = Field(default_factory=Usual)
 
 
 class BaseManifest(BaseModel):
@@ -67,7 +67,7 @@ class BaseManifest(BaseModel):
 
     format_version: int = FORMAT_VERSION
     lessons: int = Field(default=0, ge=0)
-    buffer: Buffer = Buffer()
+    buffer: Buffer = Field(default_factory=Buffer)
     files: dict[str, Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}\.safetensors$")]] = {}
     """The file of each part. It is named after its SHA-256, so the name is also the checksum."""
     serial: NonNegativeInt = 0
@@ -91,19 +91,19 @@ class Manifest(BaseManifest):
     views: list[ViewRecord] = Field(min_length=1, max_length=16)
     lead: NonNegativeInt = 0
     """The view that answers first."""
-    together: Evidence = Evidence()
+    together: Evidence = Field(default_factory=Evidence)
     """A weight for each bare view."""
-    names: Evidence = Evidence()
-    reasoner: Evidence = Evidence()
+    names: Evidence = Field(default_factory=Evidence)
+    reasoner: Evidence = Field(default_factory=Evidence)
     auditioned: str = ""
     """The multimodal model that the evidence is about."""
-    usual: Usual = Usual()
+    usual: Usual = Field(default_factory=Usual)
     """After the other views and the names."""
     next_trial: NonNegativeInt = 0
     """After an adapter has failed its trial, no other is tried until the memory has so many examples."""
     classes: dict[str, PositiveInt] = {}
     """Label to number of examples, in the order of the prototypes."""
-    confidence: Experience = Experience()
+    confidence: Experience = Field(default_factory=Experience)
     """Of trained prototypes."""
     scenarios: dict[str, list[str]] = {}
     short_term_adapters: int = Field(default=0, ge=0)
