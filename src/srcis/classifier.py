@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from srcis.aat.abstraction import Abstracter
-    from srcis.data.readers import Item, Reader
+    from srcis.data.readers import Item
     from srcis.data.samples import Sample
     from srcis.memory.state import Memory
     from srcis.models.shelf import Models
@@ -221,9 +221,9 @@ class Classifier:
         cases are not escalated. An image that can't be read raises `UnreadableError` once the others are answered.
         """
         results: list[Prediction | DataError] = []
-        one, outcomes = self._outcomes(inputs, fast, text_column, skip_unreadable)
+        items, one = self._items(inputs, text_column)
         try:
-            results += outcomes
+            results += self._outcomes(items, fast, skip_unreadable)
         except UnreadableError as error:
             error.results = results
             raise
@@ -234,12 +234,12 @@ class Classifier:
         self, inputs: Any, *, fast: bool = False, text_column: str | None = None, skip_unreadable: bool = False
     ) -> Iterator[Prediction]:
         """Like `predict`, but yields each prediction when it is ready."""
-        _, outcomes = self._outcomes(inputs, fast, text_column, skip_unreadable)
+        outcomes = self._outcomes(self._items(inputs, text_column)[0], fast, skip_unreadable)
         return (outcome for outcome in outcomes if isinstance(outcome, Prediction))
 
     def probabilities(self, inputs: Any, *, fast: bool = False, text_column: str | None = None) -> "np.ndarray":
         """(N, C): of every class for each input, in the order of `classes`."""
-        *_, items = self._items(inputs, text_column)
+        items, _ = self._items(inputs, text_column)
         return self._reasoning().probabilities(items, fast=fast).numpy()
 
     def evaluate(
@@ -323,45 +323,25 @@ class Classifier:
         self, data: Any, labels: Iterable[Any] | None, text_column: str | None, label_column: str | None
     ) -> "tuple[str, Iterable[Sample]]":
         """Whether the data is of `images` or of `texts`, and its samples."""
-        from srcis.data import collections
-        from srcis.data.kinds import kind_of
-        from srcis.data.readers import READERS
-        from srcis.data.samples import read_samples
+        from srcis.data.given import samples_of
 
-        if labels is None:
-            data = collections.labelled(data, text_column, label_column)
-        settled = self.classes or "inputs" in self._given
-        inputs, data = kind_of(
-            data, labels is None, text_column, label_column, self.settings.inputs if settled else None
-        )
-        return inputs, read_samples(READERS[inputs](text_column), data, labels, label_column)
+        expected = self.settings.inputs if self.classes or "inputs" in self._given else None
+        return samples_of(data, labels, text_column, label_column, expected)
 
-    def _items(self, inputs: Any, text_column: str | None) -> "tuple[Reader, bool, Iterable[Item]]":
-        """With the reader, and whether there is just one, not a collection."""
-        from srcis.data import collections
-        from srcis.data.kinds import refuse_a_file_name
-        from srcis.data.readers import READERS
-        from srcis.data.samples import read_inputs
-        from srcis.data.tables import unframed
+    def _items(self, inputs: Any, text_column: str | None) -> "tuple[Iterable[Item], bool]":
+        from srcis.data.given import items_of
 
-        current = self._loaded[1] if self._loaded and self._loaded[0] == self._store.stamp() else None
-        reader = READERS[(current.manifest if current else self._store.existing_manifest()).settings.inputs](
-            text_column
-        )
-        if not reader.is_path(inputs):
-            refuse_a_file_name(inputs)
-        inputs = unframed(collections.unlabelled(inputs, text_column))
-        return reader, reader.is_one(inputs), read_inputs(reader, inputs)
+        manifest = self._reasoning().manifest if self._loaded else self._store.existing_manifest()
+        return items_of(inputs, text_column, manifest.settings.inputs)
 
-    def _outcomes(
-        self, inputs: Any, fast: bool, text_column: str | None, skip_unreadable: bool
-    ) -> "tuple[bool, Iterator[Prediction | DataError]]":
+    def _outcomes(self, items: "Iterable[Item]", fast: bool, skip: bool) -> Iterator[Prediction | DataError]:
         from srcis.data.images import Unreadable
 
-        reader, one, items = self._items(inputs, text_column)
-        outcomes = self._reasoning().predictions(items, fast=fast)
-        tracked = track(outcomes, "Predicting", count(items), reader.kind.plural)
-        return one, Unreadable(skip=skip_unreadable).watched(tracked)
+        reasoning = self._reasoning()
+        outcomes = reasoning.predictions(items, fast=fast)
+        return Unreadable(skip=skip).watched(
+            track(outcomes, "Predicting", count(items), reasoning.manifest.settings.inputs)
+        )
 
     def _answering(self) -> "Memory":
         """What prediction needs of the stored state, under this object's settings."""
