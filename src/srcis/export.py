@@ -31,7 +31,8 @@ def export(memory: Memory, file: Path, *, all_encoders: bool) -> dict[str, Any]:
         inputs.append({"names": names, "encoder": Path(encoder.name).name, **description})
         examples.append(tuple(tensor for tensor, _ in tensors.values()))
         shapes.append(tuple(dict.fromkeys(free, torch.export.Dim.DYNAMIC) for _, free in tensors.values()))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             graph.eval(),
