@@ -93,9 +93,13 @@ class Runtime:
         """Like `frozen`, in the precision of the encoders. No layer with `delicate` in its name is in int8."""
         if self.precision != "int8":
             return self.frozen(encoder)
-        for name, layer in _linear_layers(encoder):
+
+        def convert(named: tuple[str, nn.Linear]) -> None:
+            name, layer = named
             product = partial(floating, self.dtype) if delicate and delicate in name else integer
             layer.forward = FrozenLinear(layer, product).forward  # type: ignore[method-assign]
+
+        list(self.overlapped(convert, _linear_layers(encoder)))
         for name, part in list(encoder.named_modules()):
             if type(part).__name__ == "GELUTanh":  # The exact one is within 0.0005 of it, and four times as quick.
                 encoder.set_submodule(name, nn.GELU())
