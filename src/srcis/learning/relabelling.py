@@ -13,7 +13,7 @@ from srcis.errors import DataError, SettingsError
 from srcis.learning import solved
 from srcis.learning.intake import Intake
 from srcis.learning.loop import encoders_of, learn
-from srcis.learning.revision import regroup, solve_again
+from srcis.learning.revision import regroup
 from srcis.learning.task import Example
 from srcis.memory.state import Memory
 from srcis.models.shelf import Models
@@ -55,8 +55,6 @@ def relabel(memory: Memory, samples: Iterable[Sample], models: Models, *, learn_
         _take_out(memory, wrong, models)
     if lesson := again + new * learn_new:
         learn(memory, lesson, settings, models, Team())
-    elif wrong:
-        solve_again(memory, models)
     vocabulary = Vocabulary(manifest.classes, settings.case_variants)
     for record, heirs in trained_on:  # To forget an example's new class is to forget that example.
         record.trained_on = sorted({*record.trained_on, *(c for h in heirs if (c := vocabulary.find(h)) is not None)})

@@ -16,7 +16,7 @@ from srcis.models.shelf import Models
 def rename(memory: Memory, old: str, new: str, models: Models) -> None:
     """Onto an existing label, it merges the two."""
     regroup(memory, {old: new})
-    solve_again(memory, models)
+    _solve_again(memory, models)
 
 
 def forget(memory: Memory, label: str, models: Models) -> None:
@@ -27,7 +27,7 @@ def forget(memory: Memory, label: str, models: Models) -> None:
         memory.views[0].adapter, memory.short_term = None, []
         manifest.short_term_adapters, manifest.merge_weights = 0, []
     regroup(memory, {label: None})
-    solve_again(memory, models)
+    _solve_again(memory, models)
 
 
 def regroup(memory: Memory, changes: Mapping[str, str | None]) -> None:
@@ -66,7 +66,7 @@ def regroup(memory: Memory, changes: Mapping[str, str | None]) -> None:
             record.usual = Usual()
 
 
-def solve_again(memory: Memory, models: Models) -> None:
+def _solve_again(memory: Memory, models: Models) -> None:
     """A model is loaded only to read a new name."""
     manifest = memory.manifest
     for index, view in enumerate(memory.views):
