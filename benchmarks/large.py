@@ -36,7 +36,8 @@ TABLE = torch.randn(3, 10_007, 2, WIDTH, generator=torch.Generator().manual_seed
 
 
 def features(classes, numbers):
-    return 0.3 * TABLE[0, classes] + TABLE[1, numbers % 10_007] + TABLE[2, numbers % 9973] + 1
+    """The product of two rows is noise that no other example shares."""
+    return 0.3 * TABLE[0, classes] + TABLE[1, numbers % 10_007] * TABLE[2, numbers % 9973] + 1
 
 
 class Synthetic(Encoder):
