@@ -98,7 +98,7 @@ class Lesson:
     new_classes: tuple[str, ...]
     extended_classes: tuple[str, ...]
     findings: Findings
-    seconds: float
+    seconds: float = 0.0
     serial: int = 0
     """Of the memory's state after it, for `undo`."""
 

@@ -1,6 +1,5 @@
 """The one learning loop. The settings select its parts."""
 
-import time
 from collections.abc import Iterable, Iterator
 from random import Random
 
@@ -42,7 +41,7 @@ def learn(
     skip_unreadable: bool = False,
 ) -> tuple[Memory, Lesson]:
     """Adds one task to `memory`, in place, or to a new one. Only the team's leader ends with the whole of it."""
-    started, known = time.perf_counter(), list(memory.manifest.classes if memory else ())
+    known = list(memory.manifest.classes if memory else ())
     random = Random(f"{settings.seed}/{memory.manifest.lessons if memory else 0}")
 
     # Whatever can be refused is refused before the long work.
@@ -92,7 +91,6 @@ def learn(
         new_classes=tuple(sorted(intake.added.keys() - known)),
         extended_classes=tuple(sorted(intake.added.keys() & known)),
         findings=findings,
-        seconds=time.perf_counter() - started,
     )
 
 
