@@ -9,6 +9,15 @@ from srcis import Classifier, Models
 from srcis.cli import main
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_models(tmp_path_factory):
+    """The tests and the commands that they start leave the user's cache alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", folder := str(tmp_path_factory.mktemp("assets")))
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield
+
+
 @pytest.fixture(scope="session")
 def vit(tmp_path_factory):
     return tiny.save_vit(tmp_path_factory.mktemp("vit"))

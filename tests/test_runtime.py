@@ -37,10 +37,12 @@ import torch
 from srcis import Models
 from srcis.models.kernels import integer
 runtime = Models("cpu").runtime
-print(runtime.precision, runtime.dtype, round(float(integer(torch.ones(64, 256), None)(torch.ones(9, 256)).min())))
+least = integer(torch.ones(64, 256), None)(torch.ones(9, 256)).min()
+print(runtime.precision, runtime.dtype, runtime.compiles, round(float(least)))
 """
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=limited, text=True) == "int8 torch.float32 256\n"
+    said = subprocess.check_output([sys.executable, "-c", script], env=limited, text=True)
+    assert said == "int8 torch.float32 False 256\n"
 
 
 def test_a_text_memory_serves_at_every_precision(tmp_path, bert):

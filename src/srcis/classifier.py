@@ -264,6 +264,7 @@ class Classifier:
             _, samples = self._samples(data, labels, text_column, label_column)
             from srcis.evaluation import tallied
 
+            self.models.expect(count(samples))
             tally = tallied(self._reasoning(), samples, team, fast=fast, skip_unreadable=skip_unreadable)
             result = tally.evaluation(time.perf_counter() - started)
             if file:
@@ -332,7 +333,9 @@ class Classifier:
         from srcis.data.given import items_of
 
         manifest = self._reasoning().manifest if self._loaded else self._store.existing_manifest()
-        return items_of(inputs, text_column, manifest.settings.inputs)
+        items, one = items_of(inputs, text_column, manifest.settings.inputs)
+        self.models.expect(count(items))
+        return items, one
 
     def _outcomes(self, items: "Iterable[Item]", fast: bool, skip: bool) -> Iterator[Prediction | DataError]:
         from srcis.data.images import Unreadable

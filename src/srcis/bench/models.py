@@ -25,6 +25,7 @@ _CHUNK = 64
 class BenchModels(Models):
     def __init__(self, dataset: Dataset, folder: Path) -> None:
         super().__init__()
+        self.expect(None)
         self._real = _RealImages(dataset)
         self.saved_seconds = 0.0
         """The time that the features taken from the cache took when they were computed."""
@@ -62,7 +63,8 @@ class _RealImages(Generator):
 class _Cache:
     def __init__(self, encoder: Encoder, models: BenchModels) -> None:
         self._embed, self._width, self._models = encoder.embed, encoder.width, models
-        self._view, self._chunk = f"{encoder.record.model_dump_json()} {encoder.runtime}", max(_CHUNK, encoder.together)
+        self._view = f"{encoder.record.model_dump_json()} {encoder.runtime} {encoder.runtime.compiles}"
+        self._chunk = max(_CHUNK, encoder.together)
 
     def embed(self, items: Iterable[Item], adapter: Adapter | None = None, *, apart: bool = True) -> Iterator[Tensor]:
         return self._embed(items, adapter, apart=apart) if adapter else self._cached(items)

@@ -69,6 +69,8 @@ def learn(
 
     findings = Findings()
     if examples:
+        # All that the memory has learned counts, as a sign of the use that it gets.
+        models.expect(len(listed) + sum(memory.manifest.classes.values() if memory else ()) if listed else None)
         if settings.replays_scenarios:
             models.generator(settings.generator)
         memory = memory or _new(settings, models)

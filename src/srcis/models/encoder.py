@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -31,20 +31,31 @@ class Encoder(ABC):
     """The number of inputs that are worth handling at once."""
     remedy: ClassVar[str]
     reads_names: bool
+    busy = False
+    """Whether it has enough work to be worth compiling."""
     delicate: ClassVar[str | None] = None
     """A part of the names of the layers that need more than 8 bits."""
 
     def __init__(self, name: str, framing: str, recorded: EncoderRecord | None, runtime: Runtime) -> None:
-        self.name, self.runtime = name, runtime
-        self._network = load_model(
-            name,
-            lambda folder: self._read(folder, framing, recorded),
-            role="encoder",
-            remedy=self.remedy,
-            recorded=recorded,
-        )
+        self.name, self.runtime, self._framing, self._recorded = name, runtime, framing, recorded
         self._making = threading.Lock()
         self._adapted: deque[tuple[Adapter, nn.Module]] = deque(maxlen=MOST_ADAPTERS)
+        self._open()
+
+    def _open(self) -> None:
+        """Sets `record`, `width`, `together` and `reads_names`."""
+        _ = self._network
+
+    @cached_property
+    def _network(self) -> nn.Module:
+        read = partial(self._read, framing=self._framing, recorded=self._recorded)
+        return load_model(self.name, read, role="encoder", remedy=self.remedy, recorded=self._recorded)
+
+    def _release(self) -> None:
+        """Lets go of the weights in torch. They are read again for an adapter, or for export."""
+        self._recorded = self.record
+        for name in ("_network", "_frozen"):
+            vars(self).pop(name, None)
 
     @abstractmethod
     def _read(self, folder: Path, framing: str, recorded: Any) -> nn.Module:
@@ -72,17 +83,14 @@ class Encoder(ABC):
         return sum(weight.numel() for weight in self._network.parameters())
 
     @abstractmethod
-    def _features(self, items: Iterable[Any], network: nn.Module, apart: bool) -> Iterator[Tensor]: ...
-
     def embed(self, items: Iterable[Any], adapter: Adapter | None = None, *, apart: bool = True) -> Iterator[Tensor]:
         """(rows, width) in float32 for each input, in order.
 
         With `apart`, not even the rounding of an input's features depends on its neighbours.
         """
-        return self._features(items, self.network(adapter), apart)
 
     def network(self, adapter: Adapter | None) -> nn.Module:
-        """In its quickest form, which is made on first use."""
+        """In its quickest form in torch, which is made on first use."""
         with self._making:
             return self._frozen if adapter is None else self._with(adapter)
 

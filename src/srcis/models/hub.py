@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from huggingface_hub import snapshot_download
-from transformers.utils import logging as transformers_logging
 
 from srcis.errors import ModelError, some_of
 from srcis.models.record import ModelRecord
@@ -23,7 +22,12 @@ _OTHER_RUNTIMES = ("onnx/*", "openvino/*", "coreml/*", "runs/*")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
-def load_model(
+def load_model(name: str, build: Callable[[Path], T], **options: Any) -> T:
+    """`in_folder`, for a `build` that uses transformers."""
+    return in_folder(name, quiet()(build), **options)
+
+
+def in_folder(
     name: str,
     build: Callable[[Path], T],
     *,
@@ -37,7 +41,6 @@ def load_model(
     `name` is a folder, or a Hugging Face name with an optional `@revision`. `weights` are alternative
     patterns for the weight files, best first.
     """
-    build = quiet()(build)
     try:
         if Path(name).is_dir():
             return build(Path(name))
@@ -139,8 +142,11 @@ def _download(repo: str, revision: str | None, weights: Sequence[str], role: str
 
 
 @contextmanager
-def quiet(reports: Any = transformers_logging) -> Iterator[None]:
+def quiet(reports: Any = None) -> Iterator[None]:
     """Hides a library's load reports. What matters in them, missing weights, is checked and raised."""
+    from transformers.utils import logging as transformers_logging
+
+    reports = reports or transformers_logging
     level, bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
     reports.set_verbosity(logging.ERROR)
     reports.disable_progress_bar()

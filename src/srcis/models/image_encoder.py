@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch import Tensor
 
 from srcis.data.images import Picture
-from srcis.data.labels import spoken
-from srcis.data.streams import batched
+from srcis.models.compiler import Compiled
 from srcis.models.encoder import Encoder
-from srcis.models.hub import identified, load_model, pretrained
+from srcis.models.graphs import LEAST_WEIGHTS, Cached
+from srcis.models.hub import identified, in_folder, pretrained
+from srcis.models.lora import Adapter
+from srcis.models.name_reader import NameReader
 from srcis.models.record import ImageRecord, Preprocessing
 from srcis.models.vision import Vision
 
@@ -26,8 +27,6 @@ _CLASSES = {
     "siglip": "SiglipVisionModel",
     "siglip_vision_model": "SiglipVisionModel",
 }
-_NAME_SCALE = 100  # Near the one that SigLIP has learned.
-_NAMES_AT_ONCE = 8
 
 
 class ImageEncoder(Encoder):
@@ -37,13 +36,32 @@ class ImageEncoder(Encoder):
     delicate = ".0.mlp."  # The first MLP tells flat patches apart by differences that 8 bits lose.
     remedy = "Check the name and the connection, or give --backbone the folder of a ViT, DINOv2 or SigLIP."
 
+    def _open(self) -> None:
+        """Where the compiled network is in the cache, transformers is not even imported."""
+        self.together = max(8 * self.runtime.threads, self.runtime.batch)
+        in_folder(self.name, self._find, role="encoder", remedy=self.remedy, recorded=self._recorded)
+        if isinstance(self._recorded, ImageRecord):
+            self.record = self._recorded
+        else:
+            super()._open()
+        self._cached = Cached(self.runtime, self.record, self._config)
+        if self._cached.network:
+            self.width = self._cached.network.width
+        else:
+            super()._open()
+
+    def _find(self, folder: Path) -> None:
+        self._config = json.loads((folder / "config.json").read_bytes())
+        if (kind := self._config.get("model_type")) not in _CLASSES:
+            raise ValueError(f"it is a model of type '{kind}'")
+        self._weights = identified(self.name, folder, self._recorded, "--backbone")
+        self.reads_names = kind == "siglip" and (folder / "tokenizer.json").exists()
+        self._name_reader = NameReader(folder, self._config, self._weights.digest, self.runtime)
+
     def _read(self, folder: Path, framing: str, recorded: ImageRecord | None) -> Vision:
         import transformers
 
-        kind = json.loads((folder / "config.json").read_text(encoding="utf-8")).get("model_type")
-        if kind not in _CLASSES:
-            raise ValueError(f"it is a model of type '{kind}'")
-        weights = identified(self.name, folder, recorded, "--backbone")
+        kind, weights = self._config["model_type"], self._weights
         model = pretrained(
             getattr(transformers, _CLASSES[kind]),
             folder,
@@ -57,10 +75,17 @@ class ImageEncoder(Encoder):
         )
         if self.record.preprocessing.size != steps.size or self.record.patch_layer > depth:
             raise ValueError("the memory records another image size or depth than it has")
-        self.width, self._folder = model.config.hidden_size, folder
-        self.together = max(8 * self.runtime.threads, self.runtime.batch)
-        self.reads_names = kind == "siglip" and (folder / "tokenizer.json").exists()
+        self.width = model.config.hidden_size
         return Vision(model, self.record)
+
+    def _compiled(self) -> Compiled | None:
+        with self._making:
+            if self.busy and self.runtime.compiles and not self._cached.network and self.size >= LEAST_WEIGHTS:
+                network, (pixels, _) = self._copy(), self.signature()[0]["pixels"]
+                network.model.config._attn_implementation = "sdpa"  # type: ignore[union-attr]
+                self._cached.make(self.name, network, pixels[:1], self.delicate)
+                self._release()
+            return self._cached.network
 
     def prepared(self, item: Picture) -> Tensor:
         """(size, size, 3), uint8."""
@@ -73,30 +98,7 @@ class ImageEncoder(Encoder):
         return Picture(cache(partial(item.open, self.record.preprocessing.resize)), item.name, item.faults)
 
     def names(self, labels: Sequence[str]) -> Tensor:
-        tokenizer, model = self._text_tower
-        # SigLIP was trained on texts padded to their full length, and pools the last place.
-        length = model.config.max_position_embeddings
-        prompts = [f"a photo of {spoken(label).lower()}." for label in labels]
-        ids = tokenizer(prompts, padding="max_length", truncation=True, max_length=length)["input_ids"]
-        with torch.no_grad():
-            rows = [
-                model(torch.tensor(some, device=self.runtime.device)).pooler_output
-                for some in batched(ids, _NAMES_AT_ONCE)
-            ]
-        return _NAME_SCALE * normalize(torch.cat(rows).float().cpu())
-
-    @cached_property
-    def _text_tower(self) -> tuple[Any, Any]:
-        from transformers import PreTrainedTokenizerFast, SiglipTextModel
-
-        def read(folder: Path) -> tuple[Any, Any]:
-            # The class that the checkpoint names needs SentencePiece, for the same tokens.
-            model = pretrained(SiglipTextModel, folder, dtype=self.runtime.dtype)
-            return PreTrainedTokenizerFast.from_pretrained(folder), model.to(self.runtime.device)
-
-        return load_model(
-            str(self._folder), read, role="reader of class names", remedy="The lesson is learned without it."
-        )
+        return self._name_reader(labels, compiling=self.busy and self._compiled() is not None)
 
     def collated(self, prepared: Sequence[Tensor]) -> Tensor:
         return torch.stack(list(prepared))
@@ -109,7 +111,10 @@ class ImageEncoder(Encoder):
     def of_tensors(self, *tensors: Tensor) -> Tensor:
         return tensors[0]
 
-    def _features(self, items: Iterable[Picture], network: nn.Module, apart: bool) -> Iterator[Tensor]:
+    def embed(
+        self, items: Iterable[Picture], adapter: Adapter | None = None, *, apart: bool = True
+    ) -> Iterator[Tensor]:
+        network = (self._compiled() if adapter is None else None) or self.network(adapter)
         return self.runtime.rows(items, self.prepared, network)
 
 

@@ -43,8 +43,7 @@ def integer(weight: Tensor, bias: Tensor | None) -> Product:
 
     So nothing is calibrated, and a row's result does not depend on any other row.
     """
-    steps = weight.abs().amax(1).clamp_min_(_TINY) / _largest_weight()
-    multiplied = of_integers((weight / steps[:, None]).round_().to(torch.int8).contiguous(), steps)
+    multiplied = of_integers(*quantised(weight, 127 if has_vnni() else 64))
 
     def product(rows: Tensor) -> Tensor:
         integers, scales = _rounded(rows)
@@ -52,6 +51,12 @@ def integer(weight: Tensor, bias: Tensor | None) -> Product:
         return result.mul_(scales) if bias is None else torch.addcmul(bias, result, scales, out=result)
 
     return product
+
+
+def quantised(weight: Tensor, largest: int) -> tuple[Tensor, Tensor]:
+    """Integers up to `largest`, and the scale of each row."""
+    steps = weight.abs().amax(1).clamp_min_(_TINY) / largest
+    return (weight / steps[:, None]).round_().to(torch.int8).contiguous(), steps
 
 
 def of_integers(weight: Tensor, steps: Tensor) -> Product:
@@ -80,11 +85,11 @@ def _rounder(width: int) -> Tensor:
 
 
 @cache
-def _largest_weight() -> int:
+def has_vnni() -> bool:
     """Without VNNI, pairs of products are added in 16 bits, which only weights of 7 bits can't overflow."""
     multiplied = of_integers(torch.full((64, 64), 127, dtype=torch.int8), torch.ones(64))
     result = multiplied(torch.full((_USUAL_ROWS, 64), _ZERO + 127, dtype=torch.uint8))
-    return 127 if (result == 64 * 127 * 127).all() else 64
+    return bool((result == 64 * 127 * 127).all())
 
 
 class FrozenLinear:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from srcis.errors import SettingsError
-from srcis.models.kernels import FrozenLinear, floating, integer, unfused_attention
+from srcis.models.kernels import FrozenLinear, floating, has_vnni, integer, unfused_attention
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -70,6 +71,12 @@ class Runtime:
     @property
     def _cpu_bf16(self) -> bool:
         return self.device.type == "cpu" and self.dtype == torch.bfloat16 and _has_bf16(self.device)
+
+    @property
+    def compiles(self) -> bool:
+        """OpenVINO multiplies such integers only with VNNI, so it is slower than torch without that, or with AMX."""
+        suits = self.precision == "int8" and has_vnni() and not torch.cpu.get_capabilities().get("amx_int8")
+        return suits and find_spec("openvino") is not None
 
     @property
     def encoder_attention(self) -> str:

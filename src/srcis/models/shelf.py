@@ -6,6 +6,7 @@ from srcis.data.images import Picture
 from srcis.errors import SettingsError
 from srcis.models.encoder import Encoder
 from srcis.models.generator import Generator
+from srcis.models.graphs import WORTH_COMPILING
 from srcis.models.image_encoder import ImageEncoder
 from srcis.models.reasoner import Reasoner
 from srcis.models.record import EncoderRecord
@@ -20,7 +21,7 @@ class Models:
 
     def __init__(self, device: str | None = None, precision: str | None = None) -> None:
         self.runtime = Runtime.choose(device, precision)
-        self._loading = threading.Lock()
+        self._loading, self._busy = threading.Lock(), False
         self._encoders: dict[tuple[tuple[str, ...], EncoderRecord | None], Encoder] = {}
         self._reasoners: dict[str, Reasoner] = {}
         self._generators: dict[str, Generator] = {}
@@ -34,7 +35,12 @@ class Models:
                 kind = ImageEncoder if settings.inputs == "images" else TextEncoder
                 encoder = self._encoders.get((key, recorded)) or self._loaded(kind(*key[1:], recorded, self.runtime))
                 self._encoders[key, recorded] = self._encoders[key, encoder.record] = encoder
+        self._encoders[key, recorded].busy = self._busy
         return self._encoders[key, recorded]
+
+    def expect(self, count: int | None) -> None:
+        """Says that a job of `count` inputs, or of an unknown number, comes next. A large one compiles its encoders."""
+        self._busy |= count is None or count >= WORTH_COMPILING
 
     def reasoner(self, name: str, remedy: str) -> Reasoner:
         """`remedy` says how to do without it, should it fail to load."""

@@ -19,6 +19,7 @@ from srcis.data.streams import batched
 from srcis.data.texts import Text
 from srcis.models.encoder import Encoder
 from srcis.models.hub import identified, positions_of, pretrained, tokenizer_of
+from srcis.models.lora import Adapter
 from srcis.models.record import TextRecord
 
 _LONGEST_WINDOW = 512
@@ -123,9 +124,9 @@ class TextEncoder(Encoder):
             )
         return [[part.ids for part in (whole, *whole.overflowing)] for whole in encoded.encodings]
 
-    def _features(self, items: Iterable[Text], network: nn.Module, apart: bool) -> Iterator[Tensor]:
+    def embed(self, items: Iterable[Text], adapter: Adapter | None = None, *, apart: bool = True) -> Iterator[Tensor]:
         """Windows of one length go together, so nothing is padded."""
-        fills = apart and self._shape_matters
+        network, fills = self.network(adapter), apart and self._shape_matters
         budget = _TOKENS_A_CALL[self.runtime.device.type] // (_APART_SHARE if fills else 1)
 
         @torch.no_grad()

@@ -131,6 +131,7 @@ def application(classifier: Classifier, access: Access = Access()) -> FastAPI:  
         content = (files(__package__) / "page" / name).read_bytes()
         app.add_route(path, lambda _, content=content, kind=kind: Response(content, media_type=kind))  # type: ignore[misc]
 
+    classifier.models.expect(None)
     if inputs():
         classifier.predict([Text("hello") if inputs() == "texts" else Picture([[0]], "")], fast=True)
     return app
