@@ -1,6 +1,8 @@
-"""Two real processes under torchrun, against one."""
+"""Two real processes under a launcher, against one."""
 
 import json
+import os
+import socket
 import subprocess
 import sys
 
@@ -69,3 +71,19 @@ def test_two_processes_give_the_result_of_one(new, vit, llama, tmp_path):
 def test_the_command_speaks_once(vit, tmp_path):
     class_folders(tmp_path / "week", ["red", "blue"], 3)
     assert torchrun(tmp_path, "-m", "srcis", "learn", "shop", "week", "--backbone", vit).count("Learned 6 image") == 1
+
+
+def test_processes_that_mpi_numbered_are_a_team(vit, tmp_path):
+    """As `accelerate launch` starts them on CPUs."""
+    class_folders(tmp_path / "week", ["red", "blue"], 3)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "OMPI_COMM_WORLD_SIZE": "2"}
+    command = [sys.executable, "-m", "srcis", "learn", "shop", "week", "--backbone", vit]
+    processes = [
+        subprocess.Popen(
+            command, cwd=tmp_path, env=os.environ | shared | {"OMPI_COMM_WORLD_RANK": rank}, stdout=subprocess.PIPE
+        )
+        for rank in "01"
+    ]
+    first, second = (process.communicate(timeout=300)[0] for process in processes)
+    assert b"Learned 6 image" in first and not second and [process.returncode for process in processes] == [0, 0]

@@ -171,17 +171,16 @@ class Classifier:
 
         with self._changing() as memory:
             assert memory
-            manifest, label = memory.manifest, self.label(label, or_earlier=True)
-            change = Change(action="forget", examples=manifest.classes.get(label, 0), classes=1)
-            if list(manifest.classes) == [label]:
+            label = self.label(label, or_earlier=True)
+            examples = memory.manifest.classes.get(label, 0)
+            if list(memory.manifest.classes) == [label]:
                 raise DataError(f"'{label}' is the only class. To forget it, delete the directory {self.path}.")
-            # The class may have had other names before.
-            manifest.history = [earlier.model_copy(update={"labels": ()}) for earlier in manifest.history]
-            if label in manifest.classes:
-                forget(memory, label, self.models)
+            change = Change(action="forget", examples=examples, classes=1)
+            forget(memory, label, self.models)
+            if examples:
                 self._commit(memory, change, undoable=False)
             else:
-                self._store.drop_earlier(manifest, change)
+                self._store.drop_earlier(memory.manifest, change)
 
     def undo(self, serial: int | None = None) -> Change:
         """Takes back the last change, and returns it. That is a change too, so a second `undo` restores it.

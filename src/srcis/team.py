@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
+# On CPUs, `accelerate launch` goes through MPI, and each kind of that has its own names.
+_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+)
 _EACH_A_ROUND = 256
 _PATIENCE = timedelta(days=7)  # The others wait while the leader waits for the lock, or trains an adapter.
 
@@ -30,9 +37,11 @@ class Team:
     @classmethod
     def launched(cls) -> "Team":
         """As the launcher's environment has it, unless SRCIS_ALONE is set."""
-        if os.environ.get("SRCIS_ALONE") or not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
-            return cls()
-        return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        if "MASTER_ADDR" in os.environ and not os.environ.get("SRCIS_ALONE"):
+            for rank, size in _VARIABLES:
+                if rank in os.environ and size in os.environ:
+                    return cls(int(os.environ[rank]), int(os.environ[size]))
+        return cls()
 
     @property
     def leads(self) -> bool:
@@ -126,6 +135,7 @@ def _group() -> Any:
 
     if distributed.is_initialized():
         return distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    distributed.init_process_group("gloo", timeout=_PATIENCE)
+    team = Team.launched()
+    distributed.init_process_group("gloo", rank=team.rank, world_size=team.size, timeout=_PATIENCE)
     atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     return None

@@ -168,12 +168,12 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _as_shown(image: Image.Image, at_least: int | None) -> Image.Image:
-    profile = image.info.get("icc_profile")
+    given, profile = image, image.info.get("icc_profile")
     image.load()
     turn = None
     with suppress(Exception):  # Like a viewer, it shows an image whose metadata is damaged.
         turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
-    image = image.copy() if turn is None else image.transpose(turn)
+    image = image if turn is None else image.transpose(turn)
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
     if image.mode == "F":
@@ -192,7 +192,7 @@ def _as_shown(image: Image.Image, at_least: int | None) -> Image.Image:
         image = image.reduce(factor)
     if transform := isinstance(profile, bytes) and _to_srgb(profile, image.mode):
         image = transform.apply(image)
-    image = image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGB" and image is not given else image.convert("RGB")  # That makes a copy.
     image.info = {}  # It may be opened again, and must then stay as it is.
     return image
 

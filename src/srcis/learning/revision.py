@@ -1,6 +1,7 @@
 """Classes renamed, merged or forgotten, without any example."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,7 +21,12 @@ def rename(memory: Memory, old: str, new: str, models: Models) -> None:
 
 
 def forget(memory: Memory, label: str, models: Models) -> None:
+    """`label` may be one that only an earlier state had."""
     manifest = memory.manifest
+    # The class may have had other names before.
+    manifest.history = [earlier.model_copy(update={"labels": ()}) for earlier in manifest.history]
+    if label not in manifest.classes:
+        return
     category = list(manifest.classes).index(label)
     _drop_views(memory, [category in record.trained_on for record in manifest.views])
     if manifest.views[0].prototypes == "trained":  # Its one long-term adapter is a blend of every lesson.
@@ -69,17 +75,15 @@ def regroup(memory: Memory, changes: Mapping[str, str | None]) -> None:
 def _solve_again(memory: Memory, models: Models) -> None:
     """A model is loaded only to read a new name."""
     manifest = memory.manifest
+
+    def read(view: int, labels: Sequence[str]) -> Tensor:
+        return models.encoder(manifest.settings, view, manifest.views[view].encoder).names(labels)
+
     for index, view in enumerate(memory.views):
         if view.statistics:
             view.prototypes = Discriminant(view.statistics, manifest.settings.shrinkage).directions
         if view.names:
-            view.names = with_names(
-                view,
-                list(manifest.classes),
-                lambda labels, at=index: models.encoder(manifest.settings, at, manifest.views[at].encoder).names(
-                    labels
-                ),  # type: ignore[misc]
-            )
+            view.names = with_names(view, list(manifest.classes), partial(read, index))
 
 
 def _drop_views(memory: Memory, dropped: list[bool]) -> None:
