@@ -91,3 +91,11 @@ def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, cache, caplog):
     (tmp_path / "assets").write_text("not a folder")
     assert next(busy(DINO).embed(pictures())).isfinite().all()
     assert "HF_ASSETS_CACHE" in caplog.text
+
+
+def test_a_network_that_cannot_be_compiled_still_answers(cache, caplog, monkeypatch):
+    monkeypatch.setattr(torch.jit, "trace", None)
+    encoder, plain = busy(DINO), Models("cpu").encoder(Settings(backbone=DINO))
+    for picture in pictures():
+        assert torch.equal(next(encoder.embed([picture])), next(plain.embed([picture])))
+    assert caplog.text.count("Can't compile") == 1

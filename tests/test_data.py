@@ -172,7 +172,7 @@ def test_a_colour_profile_is_applied_once():
 
 def test_input_past_a_limit_is_refused_without_being_read(new, tmp_path, monkeypatch):
     Image.new("1", (16_001, 16_000)).save(tmp_path / "wide.png")
-    for name, size in (("large.jpg", 10**9 + 1), ("long.txt", 10**10)):
+    for name, size in (("large.jpg", 10**9 + 1), ("long.txt", 10**10), ("film.csv", 10**10)):
         with (tmp_path / name).open("wb") as file:
             file.truncate(size)
     monkeypatch.setattr(ImageFile.ImageFile, "load", None)
@@ -180,6 +180,7 @@ def test_input_past_a_limit_is_refused_without_being_read(new, tmp_path, monkeyp
         ({tmp_path / "wide.png": "a"}, "over 256 megapixels"),
         ({tmp_path / "large.jpg": "a"}, "over 1 GB"),
         ({tmp_path / "long.txt": "a"}, "longer than 1,000,000"),
+        (tmp_path / "film.csv", "over 1 GB"),
         ([(SCENE, "a" * 1001)], "longer than 1,000"),
         ([(SCENE, label) for label in range(100_001)], "up to 100,000 classes"),
     ):

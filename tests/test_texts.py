@@ -83,6 +83,7 @@ def test_every_form_of_the_same_data_gives_the_same_memory(desk, tmp_path):
     book = openpyxl.Workbook()
     for row in [["Tickets"], [], ["Text", "Label"], *rows]:
         book.active.append(row)
+    book.worksheets[-1]["XFD1048576"].number_format = "0.0"  # It must not make the sheet that large.
     book.save(tmp_path / "t.xlsx")
     (tmp_path / "t.jsonl").write_text("".join(json.dumps({"text": t, "label": label}) + "\n" for t, label in rows))
     for index, (text, label) in enumerate(rows):
@@ -101,6 +102,13 @@ def test_every_form_of_the_same_data_gives_the_same_memory(desk, tmp_path):
         confidences.append(desk(str(index)).predict("my saw my fig").confidence)
     assert confidences == pytest.approx(confidences[:1] * len(forms), abs=1e-4)
     assert desk("0").predict(tmp_path / "folders" / "fruit")[0].input.endswith("0.TXT")
+
+
+@pytest.mark.parametrize("name", ["empty.jsonl", "empty.csv"])
+def test_an_empty_table_is_called_so(new, tmp_path, name):
+    (tmp_path / name).write_text("text,label\n" * name.endswith("csv"))
+    with pytest.raises(SrcisError, match="has no rows"):
+        new(reasoner="none").learn(tmp_path / name)
 
 
 def test_the_end_of_a_long_text_counts(desk):

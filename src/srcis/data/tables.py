@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import datetime
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from srcis.errors import DataError
 
 SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".xlsx"})
 _HEADER_WITHIN = 30
+_LARGEST = 10**9
 
 Row = tuple[int, dict[str, Any]]
 """A line number, and the cells by column name."""
@@ -70,6 +72,7 @@ def _reader(table: Path) -> Callable[[Path, Sequence[str]], Iterator[Row]]:
 
 def read_text(file: Path) -> str:
     try:
+        _check_size(file, file.stat().st_size)
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(f"{file} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from error
@@ -77,10 +80,17 @@ def read_text(file: Path) -> str:
         raise DataError(f"Can't read {file}: {error.strerror}. Check the path and its permissions.") from error
 
 
+def _check_size(table: Path, size: int) -> None:
+    if size > _LARGEST:
+        raise DataError(f"{table} holds over {_LARGEST // 10**9} GB. Split it into several tables.")
+
+
 def _json_lines(table: Path, keys: Sequence[str]) -> Iterator[Row]:
     rows = _objects(table)
     first = list(islice(rows, _HEADER_WITHIN))
-    if first and not set(keys) <= {key for _, row in first for key in by_key(row)}:
+    if not first:
+        raise DataError(f"{table} has no rows. Put one JSON object on each line.")
+    if not set(keys) <= {key for _, row in first for key in by_key(row)}:
         raise _NoHeaderError
     return chain(first, rows)
 
@@ -104,15 +114,22 @@ def _workbook(table: Path, keys: Sequence[str]) -> Iterator[Row]:
         text = "" if value is None else str(value).strip()
         return text.removesuffix(" 00:00:00") if isinstance(value, datetime) else text
 
+    def filled(sheet: Any) -> list[_Cells]:
+        sheet.reset_dimensions()  # One coloured cell in the far corner would make it 17 billion cells.
+        rows = ((line, list(map(shown, row))) for line, row in enumerate(sheet.iter_rows(values_only=True), 1))
+        return [(line, cells) for line, cells in rows if line <= _HEADER_WITHIN or any(cells)]
+
     try:
-        sheets = openpyxl.load_workbook(table, data_only=True).worksheets
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        with zipfile.ZipFile(table) as archive:
+            _check_size(table, sum(part.file_size for part in archive.infolist()))
+        with closing(openpyxl.load_workbook(table, read_only=True, data_only=True)) as book:
+            sheets = {sheet.title: filled(sheet) for sheet in book.worksheets}
+    except (OSError, KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
         raise DataError(f"Can't read the workbook {table}: {error}. Save it again as .xlsx.") from error
     found = {}
-    for sheet in sheets:
-        rows = [(line, list(map(shown, row))) for line, row in enumerate(sheet.iter_rows(values_only=True), 1)]
+    for title, rows in sheets.items():
         if header := _header(table, rows, keys):
-            found[sheet.title] = header, rows[header[0] :]
+            found[title] = header, rows[header[0] :]
     if len(found) > 1:
         raise DataError(f"{table} has these columns on several sheets: {', '.join(found)}. Save one sheet alone.")
     if not found:

@@ -29,7 +29,7 @@ class Cached:
     """The compiled form of the network that `identity` describes, as the present code and libraries make it."""
 
     def __init__(self, runtime: Runtime, *identity: object) -> None:
-        self._runtime, self._identity = runtime, (*identity, runtime.dtype)
+        self._runtime, self._identity, self._tried = runtime, (*identity, runtime.dtype), False
 
     @cached_property
     def network(self) -> Compiled | None:
@@ -45,11 +45,21 @@ class Cached:
             os.utime(self._file)
         return Compiled(graph, self._runtime.threads)
 
+    @property
+    def lacking(self) -> bool:
+        """Whether `make` is worth calling."""
+        return self._runtime.compiles and not self.network and not self._tried
+
     def make(self, name: str, network: nn.Module, example: Tensor, delicate: str | None) -> None:
         log.info(f"Compiling {name} for this processor. This happens once, and takes a few seconds.")
-        with quiet():
-            graph = traced(network, example, delicate, bf16=self._runtime.dtype == torch.bfloat16)
-        self.network, folder = Compiled(graph, self._runtime.threads), self._file.parent
+        self._tried, folder = True, self._file.parent
+        try:
+            with quiet():
+                graph = traced(network, example, delicate, bf16=self._runtime.dtype == torch.bfloat16)
+            self.network = Compiled(graph, self._runtime.threads)
+        except Exception as error:  # A checkpoint may ask for a layer that OpenVINO lacks.
+            log.warning(f"Can't compile {name}, so it runs a little slower: {error!s:.200}")
+            return
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with replacing(self._file) as draft, ZipFile(draft, "w") as archive:

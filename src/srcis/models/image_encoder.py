@@ -80,7 +80,7 @@ class ImageEncoder(Encoder):
 
     def _compiled(self) -> Compiled | None:
         with self._making:
-            if self.busy and self.runtime.compiles and not self._cached.network and self.size >= LEAST_WEIGHTS:
+            if self.busy and self._cached.lacking and self.size >= LEAST_WEIGHTS:
                 network, (pixels, _) = self._copy(), self.signature()[0]["pixels"]
                 network.model.config._attn_implementation = "sdpa"  # type: ignore[union-attr]
                 self._cached.make(self.name, network, pixels[:1], self.delicate)

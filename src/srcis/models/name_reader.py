@@ -32,7 +32,7 @@ class NameReader:
         """(N, width), whose products with a unit summary are logits."""
         prompts = [f"a photo of {spoken(label).lower()}." for label in labels]
         ids = torch.tensor([encoding.ids for encoding in self._tokenizer.encode_batch(prompts)])
-        if compiling and not self._cached.network:
+        if compiling and self._cached.lacking:
             self._cached.make("the reader of class names", self._tower(torch.float32), ids[:1], None)
         if network := self._cached.network:
             rows = list(self._runtime.overlapped(network, ids[:, None]))
