@@ -1,8 +1,11 @@
 """Compiled encoders, on pretrained models."""
 
 import logging
+import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +15,7 @@ from sklearn.datasets import load_digits, load_sample_images
 
 from srcis import Classifier, Models, Settings
 from srcis.data.images import Picture
+from srcis.models.compiler import traced
 
 pytestmark = pytest.mark.skipif(not Models("cpu").runtime.compiles, reason="compiling needs x86 with VNNI")
 
@@ -94,8 +98,36 @@ def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, cache, caplog):
 
 
 def test_a_network_that_cannot_be_compiled_still_answers(cache, caplog, monkeypatch):
-    monkeypatch.setattr(torch.jit, "trace", None)
+    monkeypatch.setattr(torch.export, "export", None)
     encoder, plain = busy(DINO), Models("cpu").encoder(Settings(backbone=DINO))
     for picture in pictures():
         assert torch.equal(next(encoder.embed([picture])), next(plain.embed([picture])))
     assert caplog.text.count("Can't compile") == 1
+
+
+def test_compiling_does_not_stop_a_model_in_another_thread(cache):
+    """While torch exports, it turns oneDNN off for the whole process, so the rounding may differ."""
+    plain, done = Models("cpu").encoder(Settings(backbone=DINO)), threading.Event()
+    picture = pictures()[2:]
+    expected = next(plain.embed(picture))
+    with ThreadPoolExecutor(1) as pool:
+        meanwhile = pool.submit(lambda: [next(plain.embed(picture)) for _ in iter(done.is_set, True)])
+        try:
+            next(busy(DINO).embed(picture))
+        finally:
+            done.set()
+    assert cache.files() and torch.cosine_similarity(torch.stack(meanwhile.result()), expected, 2).min() > 0.99
+
+
+def test_many_threads_may_be_the_first_to_use_a_graph():
+    graph = traced(torch.nn.Linear(32, 32).requires_grad_(False), torch.zeros(1, 32), None, bf16=False)
+    script = """
+import os, pickle, sys, threading, torch
+from srcis.models.compiler import Compiled
+network, together = Compiled(pickle.load(sys.stdin.buffer), 2), threading.Barrier(6)
+sys.setswitchinterval(1e-6)
+for _ in range(6):
+    threading.Thread(target=lambda: os.write(1, b"%d" % network(torch.ones(1, 32) * together.wait()).numel())).start()
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(graph), timeout=120)
+    assert said == b"32" * 6

@@ -1,5 +1,5 @@
 """`python -m srcis`, which is what launchers such as `torchrun` start."""
 
-from srcis.cli import main
+from srcis.cli import run
 
-main()
+run()

@@ -18,12 +18,30 @@ class _ToConsole(logging.Handler):
         console().print(printable(record.getMessage()))
 
 
-def main() -> None:
-    # Importing torch and transformers makes a million objects that live to the end. Looking through them for
-    # garbage, again and again and once more at exit, costs over a second.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+def run() -> None:
+    """`main`, as a process of its own.
 
+    Importing torch and transformers makes a million objects that live to the end. Looking through them for garbage
+    again and again costs about a second, and so does taking them apart at exit.
+    """
+    statuses: list[int] = []
+
+    @atexit.register  # As the first, it runs after the libraries' own.
+    def leave() -> None:
+        for status in statuses:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    gc.set_threshold(200_000)
+    try:
+        main()
+    except SystemExit as stop:
+        statuses += [stop.code] if isinstance(stop.code, int) else []
+        raise
+
+
+def main() -> None:
     from srcis.cli.commands import app
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

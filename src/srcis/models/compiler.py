@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from srcis.models.kernels import quantised
 
 _GROUPS = 384, 256, 128, 64, 32
 """The number of a token's activations that share a scale is the first of these that divides the width."""
+_exporting = threading.Lock()
 
 
 class Graph(NamedTuple):
@@ -50,7 +52,7 @@ def traced(network: nn.Module, example: Tensor, delicate: str | None, *, bf16: b
     for node in model.get_ordered_ops():
         kind, sources = node.get_type_name(), [source.get_node() for source in node.input_values()]
         linear = kind == "MatMul" and sources[1].get_type_name() == "Constant" and node.get_attributes()["transpose_b"]
-        if linear and not (delicate and delicate in node.get_friendly_name()):
+        if linear and not (delicate and delicate.replace(".", "_") in " ".join(node.input_value(1).get_names())):
             _in_8_bits(node)
         elif bf16 and (linear or kind == "ScaledDotProductAttention"):
             _in_bf16(node)
@@ -63,16 +65,13 @@ def traced(network: nn.Module, example: Tensor, delicate: str | None, *, bf16: b
 def _converted(network: nn.Module, example: Tensor) -> Any:
     """By the front end itself, since `convert_model` reports its use if the program has loaded the telemetry."""
     ov = _openvino()
-    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+    from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
 
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # They are about other shapes.
-        decoder = TorchScriptPythonDecoder(network, example_input=example, trace_kwargs={"check_trace": False})
+    with _exporting, warnings.catch_warnings(action="ignore"):
+        program = torch.export.export(network, (example,))
+        decoder = TorchFXPythonDecoder.from_exported_program(program, dynamic_shapes=False)
     front = ov.frontend.FrontEndManager().load_by_framework("pytorch")
-    source = front.load(decoder)
-    (place,) = source.get_inputs()
-    source.set_partial_shape(place, ov.PartialShape(list(example.shape)))
-    source.set_element_type(place, ov.Type(example.numpy().dtype))
-    model, passes = front.convert(source), ov.passes.Manager()
+    model, passes = front.convert(front.load(decoder)), ov.passes.Manager()
     passes.register_pass(ov.passes.ConstantFolding())
     passes.run_passes(model)
     return model
@@ -100,11 +99,16 @@ def _in_bf16(node: Any) -> None:
 
 @cache
 def _openvino() -> Any:
-    """Importing OpenVINO reports to Intel, unless it finds its telemetry package missing."""
+    # Importing it reports to Intel, unless it finds its telemetry package missing.
     hidden = sys.modules.setdefault("openvino_telemetry", None) is None  # type: ignore[arg-type]
     try:
         import openvino.passes
     finally:
         if hidden:
             del sys.modules["openvino_telemetry"]
+    # Its bindings deadlock if two threads are the first to pass them an array.
+    given = openvino.opset13.parameter([1], np.float32)
+    openvino.Core().compile_model(openvino.Model([openvino.opset13.abs(given)], [given]), "CPU")(
+        [np.zeros(1, np.float32)]
+    )
     return openvino
