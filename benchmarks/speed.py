@@ -68,6 +68,7 @@ class Benchmark:
     def __init__(self, images, texts, work):
         self.images, self.tables, self.work, self.models = images, texts, work / f"speed-{images.name}", Models("cpu")
         self.train, self.test = (sorted(images.glob(f"{split}/*/*")) for split in ("train", "test"))
+        self.models.expect(None)  # As on any machine that has had one large job.
 
     def memory(self, name, files, **settings):
         classifier = Classifier(self.work / name, models=self.models, **settings)
