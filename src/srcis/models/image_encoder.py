@@ -56,7 +56,7 @@ class ImageEncoder(Encoder):
             raise ValueError(f"it is a model of type '{kind}'")
         self._weights = identified(self.name, folder, self._recorded, "--backbone")
         self.reads_names = kind == "siglip" and (folder / "tokenizer.json").exists()
-        self._name_reader = NameReader(folder, self._config, self._weights.digest, self.runtime)
+        self._name_reader = NameReader(folder, self._config, self._weights, self.runtime)
 
     def _read(self, folder: Path, framing: str, recorded: ImageRecord | None) -> Vision:
         import transformers

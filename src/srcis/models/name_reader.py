@@ -15,6 +15,7 @@ from srcis.data.labels import spoken
 from srcis.data.streams import batched
 from srcis.models.graphs import Cached
 from srcis.models.hub import in_folder, load_model, pretrained
+from srcis.models.record import ModelRecord
 from srcis.models.runtime import Runtime
 
 _SCALE = 100  # Near the one that SigLIP has learned.
@@ -23,10 +24,10 @@ _ERRORS: dict[str, Any] = {"role": "reader of class names", "remedy": "The lesso
 
 
 class NameReader:
-    def __init__(self, folder: Path, config: dict[str, Any], digest: str, runtime: Runtime) -> None:
+    def __init__(self, folder: Path, config: dict[str, Any], weights: ModelRecord, runtime: Runtime) -> None:
         self._folder, self._runtime = folder, runtime
         self._length = config.get("text_config", {}).get("max_position_embeddings", 64)
-        self._cached = Cached(runtime, "names", digest, config)
+        self._cached = Cached(runtime, "names", weights.revision, weights.digest, config)
 
     def __call__(self, labels: Sequence[str], *, compiling: bool) -> Tensor:
         """(N, width), whose products with a unit summary are logits."""
