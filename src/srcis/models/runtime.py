@@ -74,7 +74,7 @@ class Runtime:
 
     @property
     def compiles(self) -> bool:
-        """OpenVINO multiplies such integers only with VNNI, so it is slower than torch without that, or with AMX."""
+        """Only where it has been measured to beat torch: with VNNI, and without AMX."""
         suits = self.precision == "int8" and has_vnni() and not torch.cpu.get_capabilities().get("amx_int8")
         return suits and find_spec("openvino") is not None
 
