@@ -1,4 +1,4 @@
-"""The cases that users bring, for the default recipe and for RanPAC's head on each of its encoders.
+"""The cases that users bring, for the default recipe and for RanPAC's head on ViT-B/16 and on our encoders.
 
 python benchmarks/cases.py DATA [--cases all] [--work srcis-bench] [--many FOLDER] [SETTING=VALUE ...]
 
@@ -28,6 +28,7 @@ from srcis.bench.models import BenchModels
 from srcis.data.images import Picture
 from srcis.data.samples import Sample
 from srcis.evaluation import Tally
+from srcis.settings.classifier import VIT
 
 ENCODERS = Settings().encoders
 
@@ -152,7 +153,7 @@ def main():
         if arguments.cases != "all" and not case.startswith(tuple(arguments.cases.split(","))):
             continue
         methods = {"srcis": ours(lessons, tests, models, settings)}
-        for name in ENCODERS if case == "usual" else ENCODERS[:1]:
+        for name in (VIT, *ENCODERS) if case == "usual" else [VIT]:
             methods[f"peer, {name}"] = peer(lessons, tests, models, name)
             if case == "usual":
                 methods[f"srcis, {name}"] = ours(lessons, tests, models, {"backbone": name, "steps": ()})

@@ -30,9 +30,9 @@ from srcis import Classifier, Models, Settings
 from srcis.data.images import Picture
 from srcis.models import kernels
 from srcis.models.reasoner import question
+from srcis.settings.classifier import VIT
 
 SRCIS = Path(sys.executable).with_name("srcis")
-VIT = Settings().backbone
 VIT_OPERATIONS = 35.1e9
 PARTS = ("ceiling", "learn", "fast", "default", "start", "lora", "judgement", "texts", "photos", "scale")
 

@@ -13,11 +13,13 @@ from sklearn.datasets import load_digits, load_sample_images
 from srcis import Classifier, LanguageModel, Models, Settings
 from srcis.aat import Text
 from srcis.data.images import Picture
+from srcis.errors import SettingsError
 
 TEMPLE, FLOWER = (Picture(pixels, "") for pixels in load_sample_images().images)
 BACKBONES = {
-    Settings().backbone: ("ViTModel", lambda output: output.last_hidden_state[0, 0]),
+    "google/vit-base-patch16-224": ("ViTModel", lambda output: output.last_hidden_state[0, 0]),
     "facebook/dinov2-small": ("Dinov2Model", lambda output: output.pooler_output[0]),
+    Settings().backbone: ("Dinov2WithRegistersModel", lambda output: output.pooler_output[0]),
     "google/siglip-base-patch16-224": ("SiglipVisionModel", lambda output: output.pooler_output[0]),
 }
 
@@ -26,7 +28,8 @@ BACKBONES = {
 def test_features_are_those_of_plain_transformers(name, models):
     model_class, summary = BACKBONES[name]
     processor = transformers.AutoImageProcessor.from_pretrained(name)
-    inputs = processor(FLOWER.open(), size={"height": 224, "width": 224}, do_center_crop=False, return_tensors="pt")
+    side = 196 if "dinov2" in name else 224
+    inputs = processor(FLOWER.open(), size={"height": side, "width": side}, do_center_crop=False, return_tensors="pt")
     with torch.no_grad():
         expected = summary(getattr(transformers, model_class).from_pretrained(name)(**inputs))
     exact, tuned = (
@@ -35,6 +38,19 @@ def test_features_are_those_of_plain_transformers(name, models):
     assert torch.cosine_similarity(exact[0], expected, dim=0) > 0.9999
     assert (torch.cosine_similarity(exact, tuned) > 0.995).all()
     assert re.fullmatch("[0-9a-f]{40}", models.encoder(Settings(backbone=name)).record.revision)
+
+
+def test_a_memory_keeps_the_size_at_which_dinov2_learned(tmp_path, models):
+    name, answers = "facebook/dinov2-small", []
+    for size in (56, 112):
+        classifier = Classifier(tmp_path / str(size), backbone=name, dinov2_size=size, models=models)
+        classifier.learn([TEMPLE, FLOWER], ["temple", "flower"])
+        answers += classifier.predict([FLOWER], fast=True)
+        assert Classifier(classifier.path).predict([FLOWER], fast=True) == answers[-1:]
+        assert models.encoder(classifier.settings).prepared(FLOWER).shape == (size, size, 3)
+    assert answers[0].confidence != answers[1].confidence
+    with pytest.raises(SettingsError, match="dinov2_size = 112"):
+        Classifier(classifier.path, dinov2_size=224, models=models).predict([FLOWER])
 
 
 def test_two_rounds_of_digits_with_the_default_encoders(tmp_path, models):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from srcis.bench.specs import variations
 from srcis.settings import NONE, Settings
 from srcis.settings.abstraction import AbstractionSettings
+from srcis.settings.classifier import VIT
 
 Evaluate = Literal["matrix", "slow-matrix", "last"]
 
@@ -70,7 +71,7 @@ def _method(name: str, kind: _Kind, shared: Mapping[str, Any], changes: Mapping[
     if given.get("generator") == "real":
         given["generator"] = REAL_IMAGES
     if kind.head:
-        given["other_backbones"] = ()
+        given = ({} if given.get("inputs") == "texts" else {"backbone": VIT}) | given | {"other_backbones": ()}
     # Descriptions that no generator will read would only take time.
     settings = Settings.of({**given, "descriptions": 0, "generator": NONE})
     if settings.lora_rank and settings.adapters == "per-task" and given.get("generator") != NONE:

@@ -15,6 +15,7 @@ from srcis.models.hub import load_model
 from srcis.models.lora import AdaptedNetwork, Adapter, linear_layers, merge_into, same
 from srcis.models.record import EncoderRecord
 from srcis.models.runtime import Runtime
+from srcis.settings import Settings
 
 MOST_ADAPTERS = 2
 """In use at once, on one encoder."""
@@ -33,11 +34,11 @@ class Encoder(ABC):
     reads_names: bool
     busy = False
     """Whether it has enough work to be worth compiling."""
-    delicate: ClassVar[str | None] = None
+    delicate: str | None = None
     """A part of the names of the layers that need more than 8 bits."""
 
-    def __init__(self, name: str, framing: str, recorded: EncoderRecord | None, runtime: Runtime) -> None:
-        self.name, self.runtime, self._framing, self._recorded = name, runtime, framing, recorded
+    def __init__(self, name: str, settings: Settings, recorded: EncoderRecord | None, runtime: Runtime) -> None:
+        self.name, self.runtime, self._settings, self._recorded = name, runtime, settings, recorded
         self._making = threading.Lock()
         self._adapted: deque[tuple[Adapter, nn.Module]] = deque(maxlen=MOST_ADAPTERS)
         self._open()
@@ -48,7 +49,7 @@ class Encoder(ABC):
 
     @cached_property
     def _network(self) -> nn.Module:
-        read = partial(self._read, framing=self._framing, recorded=self._recorded)
+        read = partial(self._read, recorded=self._recorded)
         return load_model(self.name, read, role="encoder", remedy=self.remedy, recorded=self._recorded)
 
     def _release(self) -> None:
@@ -58,7 +59,7 @@ class Encoder(ABC):
             vars(self).pop(name, None)
 
     @abstractmethod
-    def _read(self, folder: Path, framing: str, recorded: Any) -> nn.Module:
+    def _read(self, folder: Path, recorded: Any) -> nn.Module:
         """Sets `record` and `width`, and returns a network from what `collated` gives to (B, rows, width)."""
 
     @abstractmethod

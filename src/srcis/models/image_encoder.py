@@ -19,6 +19,7 @@ from srcis.models.lora import Adapter
 from srcis.models.name_reader import NameReader
 from srcis.models.record import ImageRecord, Preprocessing
 from srcis.models.vision import Vision
+from srcis.settings.classifier import LARGEST_SIZE, Settings
 
 _CLASSES = {
     "vit": "ViTModel",
@@ -33,7 +34,6 @@ class ImageEncoder(Encoder):
     """The rows of its features are the class token (or SigLIP's pooled one), and the mean patch token."""
 
     record: ImageRecord
-    delicate = ".0.mlp."  # The first MLP tells flat patches apart by differences that 8 bits lose.
     remedy = "Check the name and the connection, or give --backbone the folder of a ViT, DINOv2 or SigLIP."
 
     def _open(self) -> None:
@@ -54,11 +54,13 @@ class ImageEncoder(Encoder):
         self._config = json.loads((folder / "config.json").read_bytes())
         if (kind := self._config.get("model_type")) not in _CLASSES:
             raise ValueError(f"it is a model of type '{kind}'")
+        # The first MLP tells flat patches apart by differences that 8 bits lose. In DINOv2, the first attention too.
+        self.delicate = ".0." if kind.startswith("dinov2") else ".0.mlp."
         self._weights = identified(self.name, folder, self._recorded, "--backbone")
         self.reads_names = kind == "siglip" and (folder / "tokenizer.json").exists()
         self._name_reader = NameReader(folder, self._config, self._weights, self.runtime)
 
-    def _read(self, folder: Path, framing: str, recorded: ImageRecord | None) -> Vision:
+    def _read(self, folder: Path, recorded: ImageRecord | None) -> Vision:
         import transformers
 
         kind, weights = self._config["model_type"], self._weights
@@ -69,11 +71,12 @@ class ImageEncoder(Encoder):
             attn_implementation=self.runtime.encoder_attention,
             **({"add_pooling_layer": False} if kind == "vit" else {}),
         )
-        steps, depth = _preprocessing(folder, model.config, framing), model.config.num_hidden_layers
+        steps, depth = _preprocessing(folder, model.config, self._settings), model.config.num_hidden_layers
         self.record = recorded or ImageRecord(
             revision=weights.revision, digest=weights.digest, preprocessing=steps, patch_layer=max(1, depth * 3 // 4)
         )
-        if self.record.preprocessing.size != steps.size or self.record.patch_layer > depth:
+        sizes = range(model.config.patch_size, LARGEST_SIZE + 1) if kind.startswith("dinov2") else [steps.size]
+        if self.record.preprocessing.size not in sizes or self.record.patch_layer > depth:
             raise ValueError("the memory records another image size or depth than it has")
         self.width = model.config.hidden_size
         return Vision(model, self.record)
@@ -118,18 +121,15 @@ class ImageEncoder(Encoder):
         return self.runtime.rows(items, self.prepared, network)
 
 
-def _preprocessing(folder: Path, config: Any, framing: str) -> Preprocessing:
-    """The checkpoint's own size, filter and statistics, with our framing."""
+def _preprocessing(folder: Path, config: Any, settings: Settings) -> Preprocessing:
+    """The checkpoint's own size, filter and statistics, with our framing. DINOv2 takes any size."""
     from transformers import ImageProcessingMixin
 
     own, _ = ImageProcessingMixin.get_image_processor_dict(folder)
-    size = config.image_size
-    if config.model_type.startswith("dinov2"):  # Takes any size; its config gives that of the position table.
-        crop = own.get("crop_size") or 224
-        size = crop["height"] if isinstance(crop, dict) else crop
+    size = settings.dinov2_size if config.model_type.startswith("dinov2") else config.image_size
     standardise = own.get("do_normalize", True)
     return Preprocessing(
-        resize=size if framing == "whole" else round(size * 256 / 224),
+        resize=size if settings.framing == "whole" else round(size * 256 / 224),
         size=size,
         resample=own.get("resample", 2),
         mean=own.get("image_mean", (0.5, 0.5, 0.5)) if standardise else (0, 0, 0),

@@ -22,18 +22,20 @@ class Models:
     def __init__(self, device: str | None = None, precision: str | None = None) -> None:
         self.runtime = Runtime.choose(device, precision)
         self._loading, self._busy = threading.Lock(), False
-        self._encoders: dict[tuple[tuple[str, ...], EncoderRecord | None], Encoder] = {}
+        self._encoders: dict[tuple[tuple[str | int, ...], EncoderRecord | None], Encoder] = {}
         self._reasoners: dict[str, Reasoner] = {}
         self._generators: dict[str, Generator] = {}
         self._taggers: dict[str, Tagger] = {}
 
     def encoder(self, settings: Settings, view: int = 0, recorded: EncoderRecord | None = None) -> Encoder:
         """A view's encoder as a memory has `recorded` it, or as it is today for a new memory."""
-        key = settings.inputs, settings.encoders[view], settings.framing
+        name = settings.encoders[view]
+        key = name, settings.inputs, settings.framing, settings.dinov2_size
         if (key, recorded) not in self._encoders:
             with self._loading:
                 kind = ImageEncoder if settings.inputs == "images" else TextEncoder
-                encoder = self._encoders.get((key, recorded)) or self._loaded(kind(*key[1:], recorded, self.runtime))
+                encoder = self._encoders.get((key, recorded))
+                encoder = encoder or self._loaded(kind(name, settings, recorded, self.runtime))
                 self._encoders[key, recorded] = self._encoders[key, encoder.record] = encoder
         self._encoders[key, recorded].busy = self._busy
         return self._encoders[key, recorded]

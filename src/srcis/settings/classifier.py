@@ -11,6 +11,9 @@ from srcis.settings.base import NONE, Commas, ModelName, setting
 
 Step = Literal["views", "names", "adapters", "reasoner"]
 STEPS = get_args(Step)
+VIT = "google/vit-base-patch16-224"
+"""The backbone of the papers."""
+LARGEST_SIZE = 1036
 ONLY_ADAPTERS = "Abstraction and the buffer are for training on texts: pass `--recipe paper`."
 
 
@@ -27,12 +30,12 @@ class Settings(AbstractionSettings):
         fixed=True,
     )
     backbone: ModelName = setting(
-        "google/vit-base-patch16-224",
+        "facebook/dinov2-with-registers-base",
         "General",
         "A ViT, DINOv2, SigLIP or sentence encoder, by name or folder. Name one to use only that.",
     )
     other_backbones: Annotated[tuple[ModelName, ...], Commas] = setting(
-        ("google/siglip-base-patch16-224", "facebook/dinov2-small"),
+        ("google/siglip-base-patch16-224",),
         "General",
         "More encoders, comma-separated, or 'none'. Each learns every example, and looks at hard cases.",
         max_length=7,
@@ -48,6 +51,9 @@ class Settings(AbstractionSettings):
     )
     framing: Literal["whole", "crop"] = setting(
         "whole", "General", "Show the encoder the whole frame, or its central 7/8.", fixed=True
+    )
+    dinov2_size: int = setting(
+        196, "General", "The side, in pixels, at which DINOv2 sees an image.", fixed=True, ge=14, le=LARGEST_SIZE
     )
     case_variants: Literal["refuse", "merge", "keep"] = setting(
         "refuse", "General", "What to do with labels that differ only in letter case."
@@ -170,6 +176,7 @@ class Settings(AbstractionSettings):
 
 _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
+        "backbone": VIT,
         "other_backbones": (),
         "lead": "backbone",
         "framing": "crop",
