@@ -1,5 +1,6 @@
 """After solving: from the held-out answers, which steps of reasoning help, how much, and what is usual."""
 
+import math
 from collections import Counter
 from statistics import fmean
 
@@ -27,6 +28,7 @@ from srcis.settings import NONE
 _ALONE = Prior(1.0, 0.2)
 # These two are slow, so they are not asked until the evidence speaks for them.
 _ADAPTER, _REASONER = Prior(0.0, 0.5, bar=2.0), Prior(0.0, 0.3, bar=1.5)
+_NEARNESS = 16.0  # The usual sum of its weights.
 _USUAL_OF_A_CLASS = 10
 _OFTEN = 0.15
 _WORTH_AN_AUDITION, _ENOUGH_AUDITIONS = 0.1, 40
@@ -60,7 +62,21 @@ class Reflection:
         manifest.lead = min(bare, key=lambda index: manifest.views[index].evidence.loss) if by_evidence else 0
         priors = [Prior(1.1 / len(bare), 0.2, bar=0.5)] * len(bare)
         manifest.together = self._weighed(manifest.together, priors, [opinions[index].scores for index in bare])
-        return together(opinions, manifest.panel)
+        manifest.nearness = self._against_strangers(together(opinions, manifest.panel).scores)
+        return together(opinions, manifest.panel, manifest.nearness.weights)
+
+    def _against_strangers(self, answers: Tensor) -> Evidence:
+        """An example whose own class is hidden stands in for a stranger, and should be less near than the next one."""
+        held, bare = self._held, range(len(self._task.encoders))
+        hidden = answers.scatter(1, held.classes[:, None], -math.inf)
+        known, strange = (
+            torch.stack([nearness_of_the_best(Opinion(scores, held.opinions[view].nearness)) for view in bare], 1)
+            for scores in (answers, hidden)
+        )
+        pairs = torch.stack([known, strange.roll(1, 0)], 1)
+        among = torch.full(pairs.shape[:2], answers.shape[1] > 2)  # A stranger needs a best class and a runner-up.
+        priors = [Prior(_NEARNESS / len(bare), _NEARNESS / 2)] * len(bare)
+        return weighed(self._manifest.nearness, priors, pairs, among, torch.zeros_like(held.classes), self._kept)
 
     def _with_names(self, before: Opinion) -> Opinion:
         """The last encoder that can read names does, since for texts it is the strongest."""

@@ -1,6 +1,5 @@
 """What held-out examples have shown, in a form that holds none of them."""
 
-import math
 import statistics
 from collections.abc import Sequence
 from functools import cached_property
@@ -53,7 +52,7 @@ class Usual(BaseModel):
 
     @cached_property
     def kernel(self) -> float | None:
-        """The width to which each value is blurred, so that few values make no sharp edge. None while too few."""
+        """The width to which each value is blurred (Scott's rule), so that there is no sharp edge. None while too few."""
         if len(self.values) < _FEWEST_VALUES:
             return None
-        return max(2 * statistics.stdev(self.values) / math.sqrt(len(self.values)), _NARROWEST_KERNEL)
+        return max(statistics.stdev(self.values) * len(self.values) ** -0.2, _NARROWEST_KERNEL)

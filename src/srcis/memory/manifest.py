@@ -93,6 +93,8 @@ class Manifest(BaseManifest):
     """The view that answers first."""
     together: Evidence = Field(default_factory=Evidence)
     """A weight for each bare view."""
+    nearness: Evidence = Field(default_factory=Evidence)
+    """A weight for each bare view's nearness. The view that best tells classes apart need not best tell strangers."""
     names: Evidence = Field(default_factory=Evidence)
     reasoner: Evidence = Field(default_factory=Evidence)
     auditioned: str = ""
@@ -119,8 +121,10 @@ class Manifest(BaseManifest):
             view.adapts is None or view.adapts >= bare for view in self.views[bare:]
         ):
             raise ValueError("its views and its encoders differ")
-        if self.lead >= bare or len(self.together.weights) not in (0, bare):
+        if self.lead >= bare or {len(self.together.weights), len(self.nearness.weights)} - {0, bare}:
             raise ValueError("its weights and its encoders differ")
+        if min(self.nearness.weights, default=1) <= 0:
+            raise ValueError("a weight of nearness is not above zero")
         if any(max([view.first_class, *view.trained_on]) > len(self.classes) for view in self.views):
             raise ValueError("its views and its classes differ")
         return self

@@ -11,12 +11,14 @@ from srcis.reasoning.fast import Opinion
 _RUNNER_UP = 0.2
 
 
-def together(opinions: Mapping[int, Opinion], weights: Mapping[int, float]) -> Opinion:
-    """Views that know every class. The scores are now log-probabilities."""
+def together(opinions: Mapping[int, Opinion], weights: Mapping[int, float], near: Sequence[float] = ()) -> Opinion:
+    """Views that know every class. The scores are now log-probabilities. `near` has other weights for nearness."""
+    shares = {view: near[view] for view in weights} if near else weights
     scores, nearness = (
-        torch.stack([weight * opinions[view][part] for view, weight in weights.items()]).sum(0) for part in range(2)
+        torch.stack([weight * opinions[view][part] for view, weight in own.items()]).sum(0)
+        for part, own in enumerate((weights, shares))
     )
-    return Opinion(scores.log_softmax(1), nearness / sum(weights.values()))
+    return Opinion(scores.log_softmax(1), nearness / sum(shares.values()))
 
 
 def having_a_say(answers: Tensor, known: Tensor) -> Tensor:

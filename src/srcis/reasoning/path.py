@@ -138,8 +138,8 @@ class Reasoning:
 
     def _together(self, features: Mapping[int, Tensor]) -> Opinion:
         """The bare views, and then the names."""
-        panel = self.manifest.panel
-        opinion = together({view: self._heads[view](features[view]) for view in panel}, panel)
+        panel, near = self.manifest.panel, self.manifest.nearness.weights
+        opinion = together({view: self._heads[view](features[view]) for view in panel}, panel, near)
         for view, names in self._names.items():
             own = of_names(features[view].to(opinion.scores.dtype), names)
             among = having_a_say(opinion.scores, names.meaningful)
