@@ -105,7 +105,9 @@ def test_a_model_that_cannot_be_downloaded(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache")}
     run = subprocess.run([COMMAND, "learn", "shop", "week"], cwd=tmp_path, env=offline, capture_output=True, text=True)
     assert run.returncode == 2
-    assert re.fullmatch(r"Error: Can't load the encoder facebook/dinov2-with-registers-base: .*--backbone.*\n", run.stderr)
+    assert re.fullmatch(
+        r"Error: Can't load the encoder facebook/dinov2-with-registers-base: .*--backbone.*\n", run.stderr
+    )
     assert not (tmp_path / "shop").exists()
 
 

@@ -217,6 +217,15 @@ def test_weights_are_those_of_logistic_regression_also_over_several_lessons(seed
     ]
 
 
+@pytest.mark.parametrize("wrong", [0, 0.05, 0.15])
+def test_wrong_labels_do_not_lower_a_weight(wrong):
+    torch.manual_seed(0)
+    scores = 6 * torch.randn(2000, 30, dtype=torch.float64)
+    classes = torch.multinomial(scores.softmax(1), 1)[:, 0].where(torch.rand(2000) >= wrong, torch.randint(30, [2000]))
+    evidence = weighed(Evidence(), [Prior(0.5, 1)], scores[..., None], torch.ones(2000, 30).bool(), classes, 1)
+    assert evidence.weights == pytest.approx([1], abs=0.08)
+
+
 def test_a_step_shares_out_only_the_classes_that_it_knows():
     answers = torch.tensor([[0.4, 0.2, 0.3, 0.1], [0.3, 0.2, 0.4, 0.1]]).log()
     among = having_a_say(answers, torch.tensor([True, True, False, False]))

@@ -59,6 +59,22 @@ def test_confidence_is_calibrated_out_of_sample(new):
     assert lesson.findings.accuracy < 0.3 > np.mean([p.confidence for p in new().predict(noise[120:])])
 
 
+def test_some_wrong_labels_do_not_make_every_answer_unsure(new):
+    images, labels = swatches(COLOURS, each=50, spread=15)
+    labels[::10] = np.roll(labels[::10], 5).tolist()
+    new(steps="views").learn(images, labels)
+    result = new().evaluate(*swatches(COLOURS, each=20, seed=1, spread=15))
+    assert result.accuracy > 0.97 and result.ece < 0.05
+
+
+def test_the_view_that_tells_strangers_counts_most_towards_familiarity(new, eyes):
+    settings = {"backbone": eyes["red"], "other_backbones": [eyes["green and blue"]], "steps": "views", "effort": 1}
+    new(**settings).learn(*swatches(["green", "blue", "black", "red"], each=30, spread=10))
+    red, others = json.loads((new(**settings).path / "memory.json").read_bytes())["nearness"]["weights"]
+    known, strange = (new(**settings).predict(swatches([c], seed=1, spread=10)[0]) for c in ("green", "white"))
+    assert others > red and max(p.familiarity for p in strange) < min(p.familiarity for p in known)
+
+
 def test_copies_of_a_photo_do_not_vouch_for_each_other(new):
     noise, labels = list(np.random.default_rng(0).integers(0, 256, (36, 32, 32, 3), np.uint8)), list("abcdef") * 6
     assert new(steps="views").learn(noise * 4, labels * 4).findings.accuracy < 0.4

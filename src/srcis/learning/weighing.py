@@ -15,6 +15,7 @@ from srcis.memory.evidence import Evidence
 _REMEMBERED_EXAMPLES = 1000
 _LEAST_WEIGHT = 0.05
 _NEWTON_STEPS = 30
+_MOST_WRONG, _WRONG_BY_CHANCE = 0.2, 2
 
 
 class Prior(NamedTuple):
@@ -46,31 +47,47 @@ def weighed(
         return (opinions @ weights).masked_fill(~among, -math.inf)
 
     def total(weights: Tensor) -> float:
-        return float(logits(weights).logsumexp(1).sum() + weights @ (known_curvature @ weights / 2 - known_pull))
+        return float(trust @ logits(weights).logsumexp(1) + weights @ (known_curvature @ weights / 2 - known_pull))
 
     def parabola(weights: Tensor) -> tuple[Tensor, Tensor]:
         shares = logits(weights).softmax(1)[..., None] * opinions
         expected = shares.sum(1)
-        bend = shares.flatten(0, 1).T @ opinions.flatten(0, 1) - expected.T @ expected
-        return bend, bend @ weights - expected.sum(0)
+        bend = (shares * trust[:, None, None]).flatten(0, 1).T @ opinions.flatten(0, 1) - expected.T * trust @ expected
+        return bend, bend @ weights - trust @ expected
 
     weights = means
     for _ in range(_NEWTON_STEPS):
+        trust, _ = _doubted(logits(weights).logsumexp(1), among.sum(1))
         bend, draw = parabola(weights)
         step = torch.linalg.solve(known_curvature + bend, known_pull + draw) - weights
         while total(weights + step) > total(weights):
             step /= 2
         weights = weights + step
-        if step.abs().max() < 1e-4:
+        if step.abs().max() < 1e-3:
             break
+    trust, loss = _doubted(logits(weights).logsumexp(1), among.sum(1))
     bend, draw = parabola(weights)
     return Evidence(
         weights=_worth_asking(known_curvature + bend, known_pull + draw, priors),
         curvature=(curvature + bend).tolist(),
         pull=(pull + draw).tolist(),
-        loss=kept * evidence.loss + float(logits(weights).logsumexp(1).sum()),
+        loss=kept * evidence.loss + loss,
         examples=kept * evidence.examples + len(classes),
     )
+
+
+def _doubted(losses: Tensor, choices: Tensor) -> tuple[Tensor, float]:
+    """(N,): the probability that each label is right, where some share are drawn at random. Also the loss of all.
+
+    The share is estimated too (by EM). Otherwise a few wrong labels would make every answer unsure.
+    """
+    wrong = losses.new_tensor(_MOST_WRONG)
+    for _ in range(_NEWTON_STEPS):
+        right = (1 - wrong).log() - losses
+        either = torch.logaddexp(right, (wrong / choices).log())
+        trust = (right - either).exp()
+        wrong = (((1 - trust).sum() - _WRONG_BY_CHANCE) / max(len(losses), 1)).clamp(0, _MOST_WRONG)
+    return trust, -float(either.sum())
 
 
 def _worth_asking(curvature: Tensor, pull: Tensor, priors: Sequence[Prior]) -> list[float]:

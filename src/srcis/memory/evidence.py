@@ -52,7 +52,7 @@ class Usual(BaseModel):
 
     @cached_property
     def kernel(self) -> float | None:
-        """The width to which each value is blurred (Scott's rule), so that there is no sharp edge. None while too few."""
+        """The width to which each value is blurred (Scott's rule), to make no sharp edge. None while too few."""
         if len(self.values) < _FEWEST_VALUES:
             return None
         return max(statistics.stdev(self.values) * len(self.values) ** -0.2, _NARROWEST_KERNEL)
