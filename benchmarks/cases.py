@@ -160,7 +160,7 @@ def main():
         for method, results in methods.items():
             for test, figures in results:
                 cells = "  ".join(f"{key} {100 * value:.2f}" for key, value in figures.items())
-                print(f"{case} {test}".ljust(24) + method.ljust(40) + cells, flush=True)
+                print(f"{case} {test}".ljust(24) + method.ljust(48) + cells, flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression, Ridge
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.linear_model import Ridge
 
 from srcis import Prediction, Settings
 from srcis.bench.figures import average_accuracy, forgetting
@@ -204,8 +206,17 @@ def opinions_on_two_classes(seed, count=400):
 @pytest.mark.parametrize("seed", range(3))
 def test_weights_are_those_of_logistic_regression_also_over_several_lessons(seed):
     x, y, lesson = opinions_on_two_classes(seed)
-    expected, priors = LogisticRegression(fit_intercept=False, tol=1e-8).fit(x, y).coef_[0][:2], [Prior(0, 1)] * 3
-    assert weighed(Evidence(), priors, *lesson, 1).weights[:2] == pytest.approx(expected, abs=1e-3)
+
+    def loss(unknowns):
+        """Some labels are by chance. The prior of their share is that of ten labels that were not."""
+        weights, chance = unknowns[:3], unknowns[3]
+        likelihoods = (1 - chance) * expit((2 * y - 1) * (x @ weights)) + chance / 2
+        return weights @ weights / 2 - np.log(likelihoods).sum() - 10 * np.log(1 - chance)
+
+    best = minimize(loss, [1, 1, 0, 0.1], bounds=[(None, None)] * 3 + [(0.001, 0.2)]).x
+    expected, priors = best[:2], [Prior(0, 1)] * 3
+    evidence = weighed(Evidence(), priors, *lesson, 1)
+    assert [*evidence.weights[:2], evidence.chance] == pytest.approx([*expected, best[3]], abs=0.02)
     evidence = Evidence()
     for parts in zip(*(part.chunk(4) for part in lesson), strict=True):
         evidence = weighed(evidence, priors, *parts, 1)

@@ -53,6 +53,14 @@ def test_a_memory_keeps_the_size_at_which_dinov2_learned(tmp_path, models):
         Classifier(classifier.path, dinov2_size=224, models=models).predict([FLOWER])
 
 
+def test_each_encoder_sees_a_large_photo_as_it_would_alone(tmp_path, models):
+    FLOWER.open().resize((1600, 1600)).save(tmp_path / "large.jpg")
+    photo = Picture(tmp_path / "large.jpg", "")
+    encoders = [models.encoder(Settings(backbone="facebook/dinov2-small", dinov2_size=size)) for size in (56, 448)]
+    shared = encoders[0].shared(photo)
+    assert all(torch.equal(encoder.prepared(shared), encoder.prepared(photo)) for encoder in encoders)
+
+
 def test_two_rounds_of_digits_with_the_default_encoders(tmp_path, models):
     digits = load_digits()
     images, labels = 1 - digits.images[:70] / 16, digits.target[:70]

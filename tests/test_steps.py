@@ -59,12 +59,22 @@ def test_confidence_is_calibrated_out_of_sample(new):
     assert lesson.findings.accuracy < 0.3 > np.mean([p.confidence for p in new().predict(noise[120:])])
 
 
-def test_some_wrong_labels_do_not_make_every_answer_unsure(new):
-    images, labels = swatches(COLOURS, each=50, spread=15)
-    labels[::10] = np.roll(labels[::10], 5).tolist()
-    new(steps="views").learn(images, labels)
-    result = new().evaluate(*swatches(COLOURS, each=20, seed=1, spread=15))
-    assert result.accuracy > 0.97 and result.ece < 0.05
+@pytest.mark.parametrize("lessons", [1, 6])
+def test_wrong_labels_cost_as_much_confidence_as_their_share(new, lessons):
+    """They can't be told from inputs that look like another class."""
+    for seed in range(lessons):
+        images, labels = swatches(COLOURS, each=60 // lessons, seed=seed, spread=15)
+        labels[::10] = np.roll(labels[::10], 6 // lessons).tolist()
+        new(steps="views").learn(images, labels)
+    answers = new().predict(swatches(COLOURS, each=20, seed=9, spread=15)[0])
+    assert np.mean([p.confidence for p in answers]) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_lesson_of_one_wrong_label_leaves_the_other_answers_sure(new):
+    new(steps="views").learn(*swatches(COLOURS, each=50, spread=15))
+    new().learn([swatch("red", 777, 15)], ["green"])
+    answers = new().predict(swatches(COLOURS, seed=9, spread=15)[0])
+    assert np.mean([p.confidence for p in answers]) > 0.97
 
 
 def test_the_view_that_tells_strangers_counts_most_towards_familiarity(new, eyes):

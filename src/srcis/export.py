@@ -68,4 +68,4 @@ class _Graph(nn.Module):
         for view, network in zip(self._views, self.networks, strict=True):
             encoder, place = self.encoders[self._reasoning.manifest.backbone_of(view)]
             features[view] = network(encoder.of_tensors(*inputs[place]))
-        return self._reasoning.answers(features, slow=self._slow).exp()
+        return self._reasoning.answers(features, slow=self._slow)

@@ -85,6 +85,18 @@ class Picture:
         return fault
 
 
+@dataclass(frozen=True)
+class SharedPicture(Picture):
+    """It is decoded once for all who ask for the same size."""
+
+    decoded: dict[int | None, Image.Image] = field(default_factory=dict, compare=False)
+
+    def open(self, at_least: int | None = None) -> Image.Image:
+        if at_least not in self.decoded:
+            self.decoded[at_least] = super().open(at_least)
+        return self.decoded[at_least]
+
+
 def fault_in(item: object) -> DataError | None:
     """Decodes an image, as small as it can be had, so that damage shows before any long work."""
     try:

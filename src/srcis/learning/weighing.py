@@ -10,12 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from srcis.memory.evidence import Evidence
+from srcis.memory.evidence import MOST_CHANCE, Evidence
 
 _REMEMBERED_EXAMPLES = 1000
 _LEAST_WEIGHT = 0.05
-_NEWTON_STEPS = 30
-_MOST_WRONG, _WRONG_BY_CHANCE = 0.2, 2
+_NEWTON_STEPS, _HALVINGS = 30, 12
+_LEAST_CHANCE = 1e-3
 
 
 class Prior(NamedTuple):
@@ -55,9 +55,10 @@ def weighed(
         bend = (shares * trust[:, None, None]).flatten(0, 1).T @ opinions.flatten(0, 1) - expected.T * trust @ expected
         return bend, bend @ weights - trust @ expected
 
+    earlier = Evidence(loss=kept * evidence.loss, wrong=kept * evidence.wrong, examples=kept * evidence.examples)
     weights = means
     for _ in range(_NEWTON_STEPS):
-        trust, _ = _doubted(logits(weights).logsumexp(1), among.sum(1))
+        trust, _ = _doubted(earlier, logits(weights).logsumexp(1), among.sum(1))
         bend, draw = parabola(weights)
         step = torch.linalg.solve(known_curvature + bend, known_pull + draw) - weights
         while total(weights + step) > total(weights):
@@ -65,29 +66,33 @@ def weighed(
         weights = weights + step
         if step.abs().max() < 1e-3:
             break
-    trust, loss = _doubted(logits(weights).logsumexp(1), among.sum(1))
+    trust, counts = _doubted(earlier, logits(weights).logsumexp(1), among.sum(1))
     bend, draw = parabola(weights)
     return Evidence(
         weights=_worth_asking(known_curvature + bend, known_pull + draw, priors),
         curvature=(curvature + bend).tolist(),
         pull=(pull + draw).tolist(),
-        loss=kept * evidence.loss + loss,
-        examples=kept * evidence.examples + len(classes),
+        loss=counts.loss,
+        wrong=counts.wrong,
+        examples=counts.examples,
     )
 
 
-def _doubted(losses: Tensor, choices: Tensor) -> tuple[Tensor, float]:
-    """(N,): the probability that each label is right, where some share are drawn at random. Also the loss of all.
+def _doubted(earlier: Evidence, losses: Tensor, choices: Tensor) -> tuple[Tensor, Evidence]:
+    """(N,): the probability that each label was not drawn at random. Also the `earlier` counts, with these added.
 
-    The share is estimated too (by EM). Otherwise a few wrong labels would make every answer unsure.
+    Their share is the one that gives itself back. Without it, one wrong label would flatten every answer.
     """
-    wrong = losses.new_tensor(_MOST_WRONG)
-    for _ in range(_NEWTON_STEPS):
-        right = (1 - wrong).log() - losses
-        either = torch.logaddexp(right, (wrong / choices).log())
-        trust = (right - either).exp()
-        wrong = (((1 - trust).sum() - _WRONG_BY_CHANCE) / max(len(losses), 1)).clamp(0, _MOST_WRONG)
-    return trust, -float(either.sum())
+    low, high, examples = _LEAST_CHANCE, MOST_CHANCE, earlier.examples + len(losses)
+    for _ in range(_HALVINGS):
+        chance = math.sqrt(low * high)
+        explained = math.log(1 - chance) - losses
+        either = torch.logaddexp(explained, math.log(chance) - choices.double().log())
+        trust = (explained - either).exp()
+        wrong = earlier.wrong + float((1 - trust).sum())
+        counts = Evidence(loss=earlier.loss - float(either.sum()), wrong=wrong, examples=examples)
+        low, high = (chance, high) if counts.chance > chance else (low, chance)
+    return trust, counts
 
 
 def _worth_asking(curvature: Tensor, pull: Tensor, priors: Sequence[Prior]) -> list[float]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 COMPARABLE = 0.7
 """Nearness among less than this share of the classes is on another scale."""
+MOST_CHANCE, _TRUSTED_EXAMPLES = 0.2, 10
 _MOST_VALUES, _FEWEST_VALUES = 400, 10
 _NARROWEST_KERNEL = 0.005
 
@@ -23,14 +24,21 @@ class Evidence(BaseModel):
     curvature: list[list[float]] = []
     pull: list[float] = []
     loss: float = 0.0
+    wrong: float = Field(default=0.0, ge=0)
+    """The number of labels that no weights explain, as if they were drawn at random."""
     examples: float = Field(default=0.0, ge=0)
-    """Like the three above, it fades as later lessons come."""
+    """Like the four above, it fades as later lessons come."""
 
     @model_validator(mode="after")
     def _square(self) -> Self:
         if {len(self.curvature), len(self.pull), *map(len, self.curvature)} != {len(self.weights)}:
             raise ValueError("the weights and their evidence differ in number")
         return self
+
+    @property
+    def chance(self) -> float:
+        """The share of such labels."""
+        return min(self.wrong / (self.examples + _TRUSTED_EXAMPLES), MOST_CHANCE)
 
     @property
     def helps(self) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from srcis.data.images import Picture
+from srcis.data.images import Picture, SharedPicture
 from srcis.models.compiler import Compiled
 from srcis.models.encoder import Encoder
 from srcis.models.graphs import LEAST_WEIGHTS, Cached
@@ -28,6 +27,7 @@ _CLASSES = {
     "siglip": "SiglipVisionModel",
     "siglip_vision_model": "SiglipVisionModel",
 }
+_LEAST_DECODED = 224  # So that the usual encoders can share one decoding.
 
 
 class ImageEncoder(Encoder):
@@ -93,12 +93,12 @@ class ImageEncoder(Encoder):
     def prepared(self, item: Picture) -> Tensor:
         """(size, size, 3), uint8."""
         steps = self.record.preprocessing
-        image = item.open(at_least=steps.resize).resize((steps.resize, steps.resize), steps.resample)
+        image = item.open(max(steps.resize, _LEAST_DECODED)).resize((steps.resize, steps.resize), steps.resample)
         margin = (steps.resize - steps.size) // 2
         return torch.from_numpy(np.array(image.crop((margin, margin, margin + steps.size, margin + steps.size))))
 
     def shared(self, item: Picture) -> Picture:
-        return Picture(cache(partial(item.open, self.record.preprocessing.resize)), item.name, item.faults)
+        return SharedPicture(item.source, item.name, item.faults)
 
     def names(self, labels: Sequence[str]) -> Tensor:
         return self._name_reader(labels, compiling=self.busy and self._compiled() is not None)

@@ -65,7 +65,8 @@ class Reasoning:
 
     def probabilities(self, items: Iterable[Item], *, fast: bool) -> Tensor:
         """(N, C)"""
-        return torch.cat([torch.zeros(0, len(self._labels)), *(c.answers.exp() for c in self._cases(items, fast))])
+        cases = self._cases(items, fast)
+        return torch.cat([torch.zeros(0, len(self._labels)), *(self._hedged(c.answers) for c in cases)])
 
     @property
     def views_consulted(self) -> list[int]:
@@ -75,13 +76,13 @@ class Reasoning:
         return list(dict.fromkeys([self.manifest.lead, *self.manifest.panel, *self._names, *self._adapters]))
 
     def answers(self, features: Mapping[int, Tensor], *, slow: bool) -> Tensor:
-        """(N, C) log-probabilities from the features of `views_consulted`, with no step that depends on a value."""
+        """(N, C) probabilities from the features of `views_consulted`, with no step that depends on a value."""
         if not slow or self._settings.prototypes == "trained":
-            return self._first(features[self.manifest.lead]).scores
+            return self._hedged(self._first(features[self.manifest.lead]).scores)
         answers = self._together(features).scores
         for index in self._adapters:
             answers = self._with_adapter(index, answers, features[index])
-        return answers
+        return self._hedged(answers)
 
     def encoder(self, view: int) -> Encoder:
         encoder = self._models.encoder(
@@ -101,7 +102,7 @@ class Reasoning:
         for group in batched(looked, max(1, min(encoder.together, _MOST_SCORES // len(self._labels)))):
             opinion = self._first(features := torch.stack([rows for _, rows in group]))
             familiar = familiarity(nearness_of_the_best(opinion), manifest.views[lead].usual)
-            hard = is_hard(opinion.scores.amax(1).exp(), familiar, manifest.confidence, self._settings)
+            hard = is_hard(self._hedged(opinion.scores.amax(1)), familiar, manifest.confidence, self._settings)
             cases = _Cases([item for item, _ in group], features, opinion.scores, familiar, hard)
             if not fast and hard.any():
                 slow = self._replace if self._settings.prototypes == "trained" else self._weigh
@@ -111,6 +112,11 @@ class Reasoning:
     def _first(self, features: Tensor) -> Opinion:
         lead = self.manifest.lead
         return together({lead: self._heads[lead](features)}, self.manifest.alone(lead))
+
+    def _hedged(self, answers: Tensor) -> Tensor:
+        """Probabilities from log-probabilities. Labels that nothing explained may be real errors, so they count."""
+        chance = self.manifest.together.chance
+        return (1 - chance) * answers.exp() + chance / len(self._labels)
 
     def _look(self, view: int, cases: _Cases, some: Tensor) -> Tensor:
         """The features of some cases, through one view."""
@@ -178,7 +184,7 @@ class Reasoning:
         ranked = top(cases.answers, self._settings.top_k)
         columns = (
             ranked,
-            cases.answers.gather(1, ranked).exp(),
+            self._hedged(cases.answers.gather(1, ranked)),
             cases.familiar,
             cases.escalated,
             cases.fast_choices,
