@@ -2,19 +2,22 @@
 
 import io
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 from tiny import COLOURS, TOPICS, class_folders, remarks, swatch, swatches
 
 from srcis import Classifier, Models, SrcisError
+from srcis.memory.evidence import Evidence
 
 PROBES = swatches(COLOURS, seed=9, spread=45)[0]
 
 
 def logits(classifier, probes=PROBES):
-    """By label, on a scale that does not depend on the weight that held-out examples gave the view."""
-    own = np.log(classifier.probabilities(probes, fast=True))[:, np.argsort(list(classifier.classes))]
+    """By label, and without what held-out examples gave the view: its weight, and the share of wrong labels."""
+    with mock.patch.object(Evidence, "chance", 0):
+        own = np.log(classifier.probabilities(probes, fast=True))[:, np.argsort(list(classifier.classes))]
     own -= own.mean(1, keepdims=True)
     return own / own.std()
 
@@ -117,6 +120,17 @@ def test_relabelling_equals_the_right_labels_from_the_start(new, precision, tole
     assert (outcome.moved, outcome.unchanged, outcome.unseen, outcome.emptied_classes) == (5, 43, ("#48",), ("typo",))
     assert_alike(new(), new("right"), tolerance)
     assert new().relabel(images, labels).moved == 0 and len(new().info()["history"]) == 2
+
+
+@pytest.mark.parametrize(("mended", "confidence"), [(180, 0.95), (360, 1)])
+def test_relabelling_gives_back_the_confidence_that_the_wrong_labels_cost(new, mended, confidence):
+    images, labels = swatches(COLOURS, each=60, spread=15)
+    wrong = list(labels)
+    wrong[::10] = np.roll(labels[::10], 6).tolist()
+    new(steps="views").learn(images, wrong)
+    new().relabel(images[:mended], labels[:mended])
+    answers = new().predict(swatches(COLOURS, each=20, seed=9, spread=15)[0])
+    assert np.mean([p.confidence for p in answers]) == pytest.approx(confidence, abs=0.02)
 
 
 def test_relabelling_texts_with_copies_and_to_new_classes(tmp_path, bert, models):

@@ -125,7 +125,7 @@ def test_settings_come_from_a_file_and_flags_and_are_stored(srcis, shop, tmp_pat
 def test_every_setting_has_a_flag_and_is_documented(srcis, monkeypatch, kind, page):
     monkeypatch.setenv("COLUMNS", "200")
     shown = srcis(*kind.command.split()[1:], "--help").out
-    flags = set(re.findall(r"--([a-z-]+)", re.sub(r"\x1b\[[\d;]*m", "", shown)))
+    flags = set(re.findall(r"--([a-z\d-]+)", re.sub(r"\x1b\[[\d;]*m", "", shown)))
     docs = Path(__file__).parents[1] / "docs"
     reference = "".join((docs / name).read_text(encoding="utf-8") for name in (page, "abstraction.md"))
     for name in kind.model_fields:

@@ -52,6 +52,7 @@ def relabel(memory: Memory, samples: Iterable[Sample], models: Models, *, learn_
         manifest.scenarios.pop(vocabulary.names[category], None)
     trained_on = [(record, {label for old, label in routes if old in record.trained_on}) for record in manifest.views]
     if wrong:
+        manifest.together = manifest.together.mended(moved / sum(manifest.classes.values()))
         _take_out(memory, wrong, models)
     if lesson := again + new * learn_new:
         learn(memory, lesson, settings, models, Team())

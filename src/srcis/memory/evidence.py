@@ -40,6 +40,10 @@ class Evidence(BaseModel):
         """The share of such labels."""
         return min(self.wrong / (self.examples + _TRUSTED_EXAMPLES), MOST_CHANCE)
 
+    def mended(self, share: float) -> Self:
+        """After that share of all labels was put right."""
+        return self.model_copy(update={"wrong": max(self.wrong - share * self.examples, 0)})
+
     @property
     def helps(self) -> bool:
         """Of a step that refines an answer: whether its own opinion, which comes last, has any weight."""
