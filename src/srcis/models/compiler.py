@@ -1,9 +1,10 @@
-"""A frozen network as an OpenVINO graph with weights of 8 bits. OpenVINO scales the activations as they pass."""
+"""A frozen network as an OpenVINO graph with weights of 8 bits. The activations are scaled as they pass."""
 
 import sys
 import tempfile
 import threading
 import warnings
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from srcis.models.kernels import quantised
+from srcis.models.kernels import TINY, quantised
 
-_GROUPS = 384, 256, 128, 64, 32
-"""The number of a token's activations that share a scale is the first of these that divides the width."""
+_GROUPS = 128, 64, 32
+"""In OpenVINO's own rounding, the first of these that divides the width is how many activations share a scale."""
 _exporting = threading.Lock()
 
 
@@ -48,12 +49,12 @@ class Compiled:
 
 def traced(network: nn.Module, example: Tensor, delicate: str | None, *, bf16: bool) -> Graph:
     """Attention, and layers with `delicate` in their names, stay in floating point: in `bf16`, or in float32."""
-    model = _converted(network, example)
+    model, rounded = _converted(network, example), cache(_rounded)  # Queries, keys and values share their rows.
     for node in model.get_ordered_ops():
         kind, sources = node.get_type_name(), [source.get_node() for source in node.input_values()]
         linear = kind == "MatMul" and sources[1].get_type_name() == "Constant" and node.get_attributes()["transpose_b"]
         if linear and not (delicate and delicate.replace(".", "_") in " ".join(node.input_value(1).get_names())):
-            _in_8_bits(node)
+            _in_8_bits(node, rounded)
         elif bf16 and (linear or kind == "ScaledDotProductAttention"):
             _in_bf16(node)
     model.validate_nodes_and_infer_types()
@@ -77,11 +78,25 @@ def _converted(network: nn.Module, example: Tensor) -> Any:
     return model
 
 
-def _in_8_bits(product: Any) -> None:
+def _in_8_bits(product: Any, rounded: Callable[[Any], tuple[Any, Any]]) -> None:
+    """One scale for each token allows the quickest kernel. An MLP's wide hidden rows have outliers, and need more."""
     ops = _openvino().opset13
     integers, steps = quantised(torch.tensor(product.input_value(1).get_node().data), 127)
     weight = ops.multiply(ops.convert(ops.constant(integers.numpy()), "f32"), ops.constant(steps[:, None].numpy()))
     product.input(1).replace_source_output(weight.output(0))
+    outputs, inputs = integers.shape
+    if inputs <= outputs:
+        (rows, scales), users = rounded(product.input_value(0)), product.output(0).get_target_inputs()
+        product.input(0).replace_source_output(rows.output(0))
+        _redirect(users, ops.multiply(product, scales))
+
+
+def _rounded(rows: Any) -> tuple[Any, Any]:
+    """As integers of 8 bits, with the scale of each row."""
+    ops = _openvino().opset13
+    tiny, low, high = (ops.constant(np.float32(value)) for value in (TINY, -128, 127))
+    scales = ops.divide(ops.maximum(ops.reduce_max(ops.abs(rows), [-1], keep_dims=True), tiny), high)
+    return ops.fake_quantize(ops.divide(rows, scales), low, high, low, high, levels=256), scales
 
 
 def _in_bf16(node: Any) -> None:
@@ -92,9 +107,12 @@ def _in_bf16(node: Any) -> None:
         start = source.input(0) if source.get_type_name() == "Transpose" else port
         if start.get_element_type().is_real():
             start.replace_source_output(ops.convert(start.get_source_output(), "bf16").output(0))
-    result = ops.convert(node, "f32").output(0)
+    _redirect(users, ops.convert(node, "f32"))
+
+
+def _redirect(users: Iterable[Any], source: Any) -> None:
     for user in users:
-        user.replace_source_output(result)
+        user.replace_source_output(source.output(0))
 
 
 @cache

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 _ZERO = 128
 _ROUNDER = 1.5 * 2**23 + _ZERO
 _USUAL_ROWS = 128
-_TINY = 1e-30
+TINY = 1e-30
 
 Product = Callable[[Tensor], Tensor]
 """Rows to their product with a weight, plus a bias."""
@@ -55,7 +55,7 @@ def integer(weight: Tensor, bias: Tensor | None) -> Product:
 
 def quantised(weight: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     """Integers up to `largest`, and the scale of each row."""
-    steps = weight.abs().amax(1).clamp_min_(_TINY) / largest
+    steps = weight.abs().amax(1).clamp_min_(TINY) / largest
     return (weight / steps[:, None]).round_().to(torch.int8).contiguous(), steps
 
 
@@ -73,7 +73,7 @@ def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
     latest: tuple[Tensor, int, Tensor, Tensor] | None = getattr(_latest, "rows", None)
     if latest is None or latest[0] is not rows or latest[1] != rows._version:
         scratch = rows.abs()
-        scales = scratch.amax(-1, keepdim=True).clamp_min_(_TINY).div_(127)
+        scales = scratch.amax(-1, keepdim=True).clamp_min_(TINY).div_(127)
         torch.addcmul(_rounder(rows.shape[-1]), rows, scales.reciprocal(), out=scratch)
         latest = _latest.rows = rows, rows._version, scratch.view(torch.int32).to(torch.uint8), scales
     return latest[2:]
