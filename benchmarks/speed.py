@@ -1,6 +1,6 @@
-"""Times srcis beside plain PyTorch on the CPU, from files on disk to answers, in one run.
+"""Times srcis beside plain PyTorch, from files on disk to answers, in one run.
 
-python benchmarks/speed.py IMAGES TEXTS [--parts all] [--work srcis-bench]
+python benchmarks/speed.py IMAGES TEXTS [--parts all] [--device cpu] [--work srcis-bench]
 
 IMAGES has train/CLASS/ and test/CLASS/, and TEXTS has Banking77's train.csv and test.csv. The part `texts` needs
 sentence-transformers. "command" is a whole process, with its imports and model loading, and "python" a call in a warm
@@ -34,6 +34,8 @@ from srcis.settings.classifier import VIT
 
 SRCIS = Path(sys.executable).with_name("srcis")
 VIT_OPERATIONS = 35.1e9
+MANY = {"cpu": 1, "cuda": 20}
+"""A GPU gets this many times the inputs, where there are several."""
 PARTS = ("ceiling", "learn", "fast", "default", "start", "lora", "judgement", "texts", "photos", "scale")
 
 
@@ -65,8 +67,9 @@ def evenly(items, count):
 
 
 class Benchmark:
-    def __init__(self, images, texts, work):
-        self.images, self.tables, self.work, self.models = images, texts, work / f"speed-{images.name}", Models("cpu")
+    def __init__(self, images, texts, work, device):
+        self.images, self.tables, self.work, self.models = images, texts, work / f"speed-{images.name}", Models(device)
+        self.device, self.many = device, MANY[device]
         self.train, self.test = (sorted(images.glob(f"{split}/*/*")) for split in ("train", "test"))
         self.models.expect(None)  # As on any machine that has had one large job.
 
@@ -82,7 +85,10 @@ class Benchmark:
 
     @cached_property
     def fp32(self):
-        return plain.classifier(VIT)
+        return plain.classifier(self.device, VIT)
+
+    def some(self, count):
+        return evenly(self.test, count * self.many)
 
     def warm(self, title, files, baseline, ours, **keywords):
         baseline(files[:2]), ours(files[:2])
@@ -91,21 +97,33 @@ class Benchmark:
         )
 
     def cold(self, title, files, *arguments, turns):
-        theirs = partial(run, sys.executable, plain.__file__, VIT, *files)
+        theirs = partial(run, sys.executable, plain.__file__, self.device, VIT, *files)
         ours = partial(run, SRCIS, "predict", *arguments, *files)
         compare(f"{title}, command, {len(files)}", len(files), theirs, ours, turns=turns)
 
     def ceiling(self):
-        """ViT-B/16's largest matrix product alone, on every core."""
+        """ViT-B/16's largest matrix product alone, on every core or for a whole batch."""
         weight, rows, runtime = torch.randn(3072, 768), torch.randn(197, 768), self.models.runtime
-        products = {"fp32": partial(kernels.floating(torch.float32, weight, None), rows)}
-        if runtime.dtype == torch.bfloat16:
-            products["bf16"] = partial(kernels.floating(torch.bfloat16, weight, None), rows.bfloat16())
-        if runtime.precision == "int8":
-            products["int8"] = partial(kernels.of_integers(weight.to(torch.int8), torch.ones(3072)), rows.byte())
-        calls = 100 * runtime.threads
-        for name, product in products.items():
-            [seconds] = timed(lambda p=product: all(runtime.overlapped(lambda _: p() is not None, range(calls))))
+        if self.device == "cuda":
+            rows, calls = torch.randn(len(rows) * runtime.batch, 768), 200
+
+            def repeated(dtype):
+                own, other = rows.to("cuda", dtype), weight.T.to("cuda", dtype)
+                return lambda: (all(own @ other is not None for _ in range(calls)), torch.cuda.synchronize())
+
+            sides = {"fp32": repeated(torch.float32), runtime.precision: repeated(runtime.encoder_dtype)}
+        else:
+            products = {"fp32": partial(kernels.floating(torch.float32, weight, None), rows)}
+            if runtime.dtype == torch.bfloat16:
+                products["bf16"] = partial(kernels.floating(torch.bfloat16, weight, None), rows.bfloat16())
+            if runtime.precision == "int8":
+                products["int8"] = partial(kernels.of_integers(weight.to(torch.int8), torch.ones(3072)), rows.byte())
+            calls = 100 * runtime.threads
+            sides = {
+                name: lambda p=product: all(runtime.overlapped(lambda _: p() is not None, range(calls)))
+                for name, product in products.items()
+            }
+        for name, seconds in zip(sides, timed(*sides.values()), strict=True):
             rate = calls * 2 * len(rows) * weight.numel() / seconds
             print(f"ceiling, {name}: {rate / 1e9:.0f} G operations/s, or {rate / VIT_OPERATIONS:.1f} whole images/s")
 
@@ -124,16 +142,16 @@ class Benchmark:
 
     def fast(self):
         ours = partial(self.vit.predict, fast=True)
-        self.warm("--fast / fp32", evenly(self.test, 48), self.fp32, ours)
+        self.warm("--fast / fp32", self.some(48), self.fp32, ours)
         if self.models.runtime.dtype == torch.bfloat16:
-            self.warm("--fast / bf16", evenly(self.test, 48), plain.classifier(VIT, torch.bfloat16), ours)
+            self.warm("--fast / bf16", self.some(48), plain.classifier(self.device, VIT, torch.bfloat16), ours)
         self.warm("--fast / fp32", self.test[:1], self.fp32, ours, turns=9)
 
     def default(self):
         classifier = self.memory("default", self.train)
         classifier.predict(evenly(self.train, 20))  # Loads the slow path.
-        self.warm("default recipe / fp32", evenly(self.test, 100), self.fp32, classifier.predict, turns=2)
-        self.cold("default recipe / fp32", evenly(self.test, 300), classifier.path, turns=1)
+        self.warm("default recipe / fp32", self.some(100), self.fp32, classifier.predict, turns=2)
+        self.cold("default recipe / fp32", self.some(300), classifier.path, turns=1)
 
     def start(self):
         commands = (
@@ -141,15 +159,15 @@ class Benchmark:
         )
         print("--help {:.2f} s, info {:.2f} s".format(*timed(*commands, turns=9)))
         self.cold("--fast / fp32", self.test[:1], self.vit.path, "--fast", turns=3)
-        self.cold("--fast / fp32", evenly(self.test, 300), self.vit.path, "--fast", turns=1)
+        self.cold("--fast / fp32", self.some(300), self.vit.path, "--fast", turns=1)
 
     def lora(self):
-        """The paper's adapter. Ours is a whole `learn` of four steps, with its set-up and its commit."""
+        """The paper's adapter. Ours is a whole `learn` (of four steps, on a CPU), with its set-up and its commit."""
         settings = {"recipe": "paper", "generator": "none", "descriptions": 0, "prototype_start": "random"}
         paper = Settings.of(settings)
         step, files = (
-            plain.lora_step(VIT, paper.lora_rank, paper.lora_targets),
-            evenly(self.train, 4 * paper.batch_size),
+            plain.lora_step(self.device, VIT, paper.lora_rank, paper.lora_targets),
+            evenly(self.train, 4 * paper.batch_size * self.many),
         )
 
         def theirs(files):
@@ -165,8 +183,9 @@ class Benchmark:
     def judgement(self):
         name, file, options = Settings().reasoner, self.test[0], [file.parent.name for file in evenly(self.test, 5)]
         ours = partial(self.models.reasoner(name, "").weigh, Picture(file, ""), options)
+        theirs = partial(plain.judge(self.device, name), file, question(options))
         ours()
-        compare("a judgement / generate", 1, partial(plain.judge(name), file, question(options)), ours, turns=1)
+        compare("a judgement / generate", 1, theirs, ours, turns=self.many)
 
     def texts(self):
         classifier = Classifier(self.work / "texts", models=self.models, other_backbones="none")
@@ -174,13 +193,13 @@ class Benchmark:
             classifier.learn(self.tables / "train.csv", label_column="category")
         with (self.tables / "test.csv").open(encoding="utf-8") as table:
             texts = [row["text"] for row in csv.DictReader(table)]
-        theirs, ours = plain.sorter(classifier.settings.backbone), partial(classifier.predict, fast=True)
+        theirs, ours = plain.sorter(self.device, classifier.settings.backbone), partial(classifier.predict, fast=True)
         self.warm("text --fast / sentence-transformers", texts[:1], theirs, ours, turns=51)
         self.warm("text --fast / sentence-transformers", texts, theirs, ours)
 
     def photos(self):
         """Test images at 12 megapixels, with a sensor's noise. A phone's HEIC has a copy of 320 pixels inside."""
-        small, predict = evenly(self.test, 32), partial(self.vit.predict, fast=True)
+        small, predict = self.some(32), partial(self.vit.predict, fast=True)
         for suffix, options in {"jpg": {"quality": 92}, "heic": {"quality": 40, "thumbnails": [320]}}.items():
             if not (file := self.work / f"photo.{suffix}").exists():
                 pixels = np.asarray(Image.open(self.test[0]).convert("RGB").resize((4032, 3024)), np.float32)
@@ -215,13 +234,14 @@ def main():
     parser.add_argument("images", type=Path)
     parser.add_argument("texts", type=Path)
     parser.add_argument("--parts", default="all", help=f"Comma-separated, of: {', '.join(PARTS)}.")
+    parser.add_argument("--device", default="cpu", choices=MANY)
     parser.add_argument("--work", type=Path, default=Path("srcis-bench"))
     arguments = parser.parse_args()
-    os.environ["SRCIS_DEVICE"] = "cpu"
+    os.environ["SRCIS_DEVICE"] = arguments.device
     logging.getLogger("srcis").setLevel(logging.WARNING)
     plain.transformers.logging.set_verbosity_error()
     plain.transformers.logging.disable_progress_bar()
-    benchmark = Benchmark(arguments.images, arguments.texts, arguments.work)
+    benchmark = Benchmark(arguments.images, arguments.texts, arguments.work, arguments.device)
     print(
         f"{benchmark.models.runtime}, {benchmark.models.runtime.threads} threads\n{'':58}{'baseline':>11}{'srcis':>11}"
     )
