@@ -1,6 +1,7 @@
 """Pretrained models, which are downloaded on the first run."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from sklearn.datasets import load_digits, load_sample_images
 from srcis import Classifier, LanguageModel, Models, Settings
 from srcis.aat import Text
 from srcis.data.images import Picture
-from srcis.errors import SettingsError
+from srcis.errors import ModelError, SettingsError
 
 TEMPLE, FLOWER = (Picture(pixels, "") for pixels in load_sample_images().images)
 BACKBONES = {
@@ -114,6 +115,24 @@ def test_sentence_features_are_those_that_the_model_card_computes():
     expected, encoder = (tokens * inputs["attention_mask"][..., None]).sum(1), exact.encoder(settings)
     assert (torch.cosine_similarity(torch.stack(list(encoder.embed(map(Text, texts))))[:, 0], expected) > 0.9999).all()
     assert (encoder.record.window, encoder.record.pooling) == (256, "mean")
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_an_encoder_that_another_program_cached_in_part_is_completed(tmp_path, monkeypatch, models, listed):
+    settings = Settings.of({"inputs": "texts"})
+    record = models.encoder(settings).record
+    cached = Path(hf_hub_download(settings.backbone, "config.json", local_files_only=True)).parents[2]
+    skipped = shutil.ignore_patterns("sentence_bert_config.json", *["trees"] * (not listed))
+    shutil.copytree(cached, tmp_path / cached.name, symlinks=True, ignore=skipped)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with monkeypatch.context() as offline:
+        offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        with pytest.raises(ModelError, match="offline"):
+            Models().encoder(settings)
+        assert Models().encoder(settings, 0, record).record == record
+    assert Models().encoder(settings).record == record
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert Models().encoder(settings).record.window == 256
 
 
 TICKETS = {

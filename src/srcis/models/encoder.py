@@ -50,7 +50,12 @@ class Encoder(ABC):
     @cached_property
     def _network(self) -> nn.Module:
         read = partial(self._read, recorded=self._recorded)
-        return load_model(self.name, read, role="encoder", remedy=self.remedy, recorded=self._recorded)
+        return load_model(self.name, read, **self._lookup)
+
+    @property
+    def _lookup(self) -> dict[str, Any]:
+        """A new record is made from all the model's files. An old one holds what they said."""
+        return {"role": "encoder", "remedy": self.remedy, "recorded": self._recorded, "whole": not self._recorded}
 
     def _release(self) -> None:
         """Lets go of the weights in torch. They are read again for an adapter, or for export."""

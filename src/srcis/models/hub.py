@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import get_cached_repo_tree, snapshot_download
+from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
 from srcis.errors import ModelError, some_of
 from srcis.models.record import ModelRecord
@@ -35,11 +36,13 @@ def in_folder(
     remedy: str,
     recorded: ModelRecord | None = None,
     weights: Sequence[str] = _WEIGHTS,
+    whole: bool = False,
 ) -> T:
     """Call `build` on the model's folder. A model in the cache is used without asking the network.
 
     `name` is a folder, or a Hugging Face name with an optional `@revision`. `weights` are alternative
-    patterns for the weight files, best first.
+    patterns for the weight files, best first. `whole` is for a `build` that reads meaning into a file's absence:
+    other programs put only the files that they need in the cache.
     """
     try:
         if Path(name).is_dir():
@@ -49,8 +52,8 @@ def in_folder(
         repo, _, named_revision = name.partition("@")
         revision = recorded.revision if recorded and recorded.revision != recorded.digest else named_revision or None
         try:
-            return build(_cached(repo, revision, weights))
-        except OSError:
+            return build(_cached(repo, revision, weights, whole))
+        except (OSError, CachedRepoTreeNotFoundError):
             return build(_download(repo, revision, weights, role))
     except ModelError:
         raise
@@ -111,13 +114,15 @@ def _digest_of(folder: Path) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _cached(repo: str, revision: str | None, weights: Sequence[str]) -> Path:
+def _cached(repo: str, revision: str | None, weights: Sequence[str], whole: bool) -> Path:
+    if whole:  # Without the list of the model's files, any folder passes for complete.
+        get_cached_repo_tree(repo, revision=revision)
     for pattern in weights:
         folder = Path(
             snapshot_download(
                 repo,
                 revision=revision,
-                allow_patterns=[pattern],
+                allow_patterns=[pattern, *_SMALL_FILES] if whole else [pattern],
                 ignore_patterns=list(_OTHER_RUNTIMES),
                 local_files_only=True,
             )
