@@ -116,7 +116,7 @@ def test_relabelling_equals_the_right_labels_from_the_start(new, precision, tole
     wrong = ["typo"] * 3 + labels[3:10] + ["white"] * 2 + labels[12:]
     new().learn(images, wrong)
     new("right").learn(images, labels)
-    outcome = new(models=Models("cpu", precision)).relabel([*images, swatch("red", 77)], [*labels, "red"])
+    outcome = new(models=Models(precision=precision)).relabel([*images, swatch("red", 77)], [*labels, "red"])
     assert (outcome.moved, outcome.unchanged, outcome.unseen, outcome.emptied_classes) == (5, 43, ("#48",), ("typo",))
     assert_alike(new(), new("right"), tolerance)
     assert new().relabel(images, labels).moved == 0 and len(new().info()["history"]) == 2
