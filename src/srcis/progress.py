@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import cache
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-T = TypeVar("T")
 
 log = logging.getLogger("srcis")
 
@@ -25,7 +24,7 @@ def console() -> "Console":
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def track(items: Iterable[T], doing: str, total: int | None, unit: str = "images") -> Iterator[T]:
+def track[T](items: Iterable[T], doing: str, total: int | None, unit: str = "images") -> Iterator[T]:
     """Pass `items` on. Work that lasts over a second shows its count, rate and time left.
 
     Nothing is shown where the `srcis` logger has been set to a level above INFO.

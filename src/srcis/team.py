@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from srcis.data.streams import alongside
 from srcis.errors import DataError, SrcisError
@@ -15,8 +15,6 @@ from srcis.errors import DataError, SrcisError
 if TYPE_CHECKING:
     from torch import Tensor
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 # On CPUs, `accelerate launch` goes through MPI, and each kind of that has its own names.
 _VARIABLES = (
@@ -60,7 +58,7 @@ class Team:
                 self._all(error if isinstance(error, SrcisError) else SrcisError(f"Process {self.rank}: {error!r}"))
             raise
 
-    def everyone(self, value: T) -> list[T]:
+    def everyone[T](self, value: T) -> list[T]:
         """The value of each process. Every exchange starts with this one, so that a failure finds its match."""
         values = self._all(value) if self.size > 1 else [value]
         if failure := next((found for found in values if isinstance(found, SrcisError)), None):
@@ -78,12 +76,12 @@ class Team:
         if any(other != value for other in self.everyone(value)):
             raise _known_to_all(DataError(f"The processes don't see the same {what}. Give all of them the same paths."))
 
-    def leader_has(self, value: T | None) -> T:
+    def leader_has[T](self, value: T | None) -> T:
         found = self.everyone(value if self.leads else None)[0]
         assert found is not None
         return found
 
-    def collected(self, value: T) -> list[T]:
+    def collected[T](self, value: T) -> list[T]:
         """For the leader, the large values of the others. For those, nothing."""
         if self.size == 1:
             return []
@@ -104,7 +102,7 @@ class Team:
             for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(total.view_as(tensor))
 
-    def mapped(
+    def mapped[T, R](
         self, items: Iterable[T], work: Callable[[Iterator[T]], Iterable[R]], key: Callable[[T], object]
     ) -> Iterator[tuple[T, R]]:
         """Each item with its result, where each process does `work` on its shard. `key` tells items apart."""

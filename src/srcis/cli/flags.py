@@ -3,14 +3,12 @@
 import inspect
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
 from srcis.errors import SettingsError
 from srcis.settings import BaseSettings
-
-F = TypeVar("F", bound=Callable[..., None])
 
 MemoryPath = Annotated[str, Argument(metavar="MEMORY", help="The memory's directory.")]
 Data = Annotated[
@@ -30,7 +28,9 @@ ANSWERING = ("backbone", "other_backbones", "effort", "unknown_share", "gamma", 
 """The settings that matter to a memory that only answers."""
 
 
-def with_settings(kind: type[BaseSettings], names: Collection[str] | None = None) -> Callable[[F], F]:
+def with_settings[F: Callable[..., None]](
+    kind: type[BaseSettings], names: Collection[str] | None = None
+) -> Callable[[F], F]:
     """Turns a command's `**settings` into flags. A flag that is not given arrives as None."""
 
     def decorate(command: F) -> F:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pillow_heif
@@ -17,8 +16,6 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 
 from srcis.errors import DataError, UnreadableError, some_of
 from srcis.progress import log
-
-T = TypeVar("T")
 
 pillow_heif.register_heif_opener()
 
@@ -130,7 +127,7 @@ class Unreadable:
             more = f" Nor can {len(others)} more be read: {some_of(others, 20)}." * bool(others)
             raise UnreadableError(f"{self._first[0]}{more} {_REMEDY}")
 
-    def watched(self, outcomes: Iterable[T]) -> Iterator[T]:
+    def watched[T](self, outcomes: Iterable[T]) -> Iterator[T]:
         """Passes all on, faults too, and settles after the last."""
         for outcome in outcomes:
             if isinstance(outcome, DataError):

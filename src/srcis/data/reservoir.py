@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from random import Random
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Reservoir(Generic[T]):
+class Reservoir[T]:
     def __init__(self, size: int, random: Random) -> None:
         self.items: list[T] = []
         self.seen = 0

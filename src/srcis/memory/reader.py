@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Generic, TypeVar
 
 from srcis.errors import OtherKindError, StoreError
 from srcis.memory import remote
@@ -20,14 +19,11 @@ from srcis.memory.directory import (
 from srcis.memory.manifest import FORMAT_VERSION, BaseManifest
 from srcis.paths import user_path
 
-T = TypeVar("T")
-M = TypeVar("M", bound=BaseManifest)
-
 _CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _COMMANDS = {"classifier": "`srcis learn` and `predict`", "language model": "`srcis lm learn` and `lm ask`"}
 
 
-class Reader(Generic[M]):
+class Reader[M: BaseManifest]:
     def __init__(self, path: str | os.PathLike[str], kind: type[M]) -> None:
         self._address, self._kind = os.fspath(path), kind
         if not self._address:
@@ -100,7 +96,7 @@ class Reader(Generic[M]):
                 remedy = f"`srcis repair {self._address}` goes to the last good state: {good.history[-1]}."
             raise StoreError(f"{error} {remedy}") from error
 
-    def read(self, build: Callable[[M, Callable[[str], bytes]], T]) -> T:
+    def read[T](self, build: Callable[[M, Callable[[str], bytes]], T]) -> T:
         """`build` on one whole state: its manifest, and a function that reads a part."""
         while True:
             manifest = self.existing_manifest()

@@ -23,13 +23,13 @@ from srcis.memory.directory import (
     sealed,
 )
 from srcis.memory.manifest import BaseManifest, Change
-from srcis.memory.reader import M, Reader
+from srcis.memory.reader import Reader
 from srcis.progress import log
 
 _CHANGES_KEPT = 100
 
 
-class Store(Reader[M]):
+class Store[M: BaseManifest](Reader[M]):
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Makes this the only writer. If a first `learn` fails, the directories made for it are removed."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from huggingface_hub import get_cached_repo_tree, snapshot_download
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
@@ -15,20 +15,18 @@ from srcis.errors import ModelError, some_of
 from srcis.models.record import ModelRecord
 from srcis.progress import log
 
-T = TypeVar("T")
-
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 _OTHER_RUNTIMES = ("onnx/*", "openvino/*", "coreml/*", "runs/*")
 # transformers reads `.bin` with torch's weights-only loader. Some older encoders have nothing else.
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
-def load_model(name: str, build: Callable[[Path], T], **options: Any) -> T:
+def load_model[T](name: str, build: Callable[[Path], T], **options: Any) -> T:
     """`in_folder`, for a `build` that uses transformers."""
     return in_folder(name, quiet()(build), **options)
 
 
-def in_folder(
+def in_folder[T](
     name: str,
     build: Callable[[Path], T],
     *,

@@ -106,7 +106,7 @@ class FrozenLinear:
     def forward(self, input: Tensor) -> Tensor:
         if not input.requires_grad:
             return self.onward(input)
-        result: Tensor = _Through.apply(input, self)  # type: ignore[no-untyped-call]
+        result: Tensor = _Through.apply(input, self)
         return result
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +16,6 @@ from torch import Tensor, nn
 from srcis.errors import SettingsError
 from srcis.models.cuda_graph import Replayed
 from srcis.models.kernels import FrozenLinear, floating, has_vnni, integer, unfused_attention
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # What an encoder's weights are loaded in. In int8, everything but the matrix products stays in float32.
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
@@ -127,7 +123,7 @@ class Runtime:
         np.stack([tensor.numpy() for tensor in tensors], out=batch.numpy())
         return batch.to(self.device, non_blocking=pinned)
 
-    def rows(
+    def rows[T](
         self, items: Iterable[T], load: Callable[[T], Tensor], run: Callable[[Tensor], Tensor]
     ) -> Iterator[Tensor]:
         """`run` on each loaded item, in order, with loading overlapped and a bounded number in flight.
@@ -148,11 +144,11 @@ class Runtime:
             yield from done
         yield from running.cpu()
 
-    def spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    def spread[T, R](self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """`map` of model calls: one on each core where there are enough, and otherwise one at a time on all."""
         return self.overlapped(work, items) if self.batch == 1 < self.threads <= len(items) else map(work, items)
 
-    def overlapped(self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
+    def overlapped[T, R](self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
         """`map`, on one single-threaded worker for each core."""
         workers = self.threads if self.batch == 1 else min(self.threads, _MOST_LOADERS)
         pool = ThreadPoolExecutor(workers, initializer=_one_thread)
