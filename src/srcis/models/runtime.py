@@ -9,20 +9,16 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from srcis.errors import SettingsError
-from srcis.models.cuda_graph import Replayed
 from srcis.models.kernels import FrozenLinear, floating, has_vnni, integer, unfused_attention
 
 # What an encoder's weights are loaded in. In int8, everything but the matrix products stays in float32.
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 # On a CPU, one image on each core is faster than a batch across all: no core waits for another.
-_BATCH = {"cuda": 32, "mps": 16, "cpu": 1}
-# Beside an accelerator, more threads than this spend their time waiting for the interpreter's lock.
-_MOST_LOADERS = 8
+_BATCH = {"cuda": 64, "mps": 16, "cpu": 1}
 
 
 @dataclass(frozen=True)
@@ -112,17 +108,6 @@ class Runtime:
                 encoder.set_submodule(name, nn.GELU())
         return encoder
 
-    def for_rows(self, network: nn.Module) -> Callable[[Tensor], Tensor]:
-        """The quickest form of a frozen network that only `rows` will call."""
-        return Replayed(network) if self.device.type == "cuda" else network
-
-    def stacked(self, tensors: Sequence[Tensor]) -> Tensor:
-        """A batch on the device. torch's own stacking wakes all its threads, which compete with those that load."""
-        pinned = self.device.type == "cuda"
-        batch = torch.empty(len(tensors), *tensors[0].shape, dtype=tensors[0].dtype, pin_memory=pinned)
-        np.stack([tensor.numpy() for tensor in tensors], out=batch.numpy())
-        return batch.to(self.device, non_blocking=pinned)
-
     def rows[T](
         self, items: Iterable[T], load: Callable[[T], Tensor], run: Callable[[Tensor], Tensor]
     ) -> Iterator[Tensor]:
@@ -139,7 +124,9 @@ class Runtime:
         loaded = self.overlapped(load, items, ahead=2 * size)
         running = torch.zeros(0)
         while batch := list(islice(loaded, size)):  # A GPU works on one batch while the next is gathered.
-            padded = self.stacked(batch + batch[:1] * (size - len(batch)))
+            padded = torch.stack(batch + batch[:1] * (size - len(batch)))
+            pinned = self.device.type == "cuda"
+            padded = (padded.pin_memory() if pinned else padded).to(self.device, non_blocking=pinned)
             done, running = running.cpu(), run(padded)[: len(batch)]
             yield from done
         yield from running.cpu()
@@ -150,8 +137,7 @@ class Runtime:
 
     def overlapped[T, R](self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
         """`map`, on one single-threaded worker for each core."""
-        workers = self.threads if self.batch == 1 else min(self.threads, _MOST_LOADERS)
-        pool = ThreadPoolExecutor(workers, initializer=_one_thread)
+        pool = ThreadPoolExecutor(self.threads, initializer=_one_thread)
         pending: deque[Future[R]] = deque()
         try:
             for item in items:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -23,7 +22,7 @@ from srcis.models.hub import identified, positions_of, pretrained, tokenizer_of
 from srcis.models.lora import Adapter
 from srcis.models.record import TextRecord
 
-_SHORTEST_PADDED, _LONGEST_WINDOW = 16, 512
+_LONGEST_WINDOW = 512
 _NAME_SCALE = 20  # The one that sentence-transformers trains with.
 _TOKENS_A_CALL = {"cpu": 512, "mps": 2048, "cuda": 8192}
 # A call that must have its full shape is smaller, because a single text pays for all of it.
@@ -126,41 +125,26 @@ class TextEncoder(Encoder):
         return [[part.ids for part in (whole, *whole.overflowing)] for whole in encoded.encodings]
 
     def embed(self, items: Iterable[Text], adapter: Adapter | None = None, *, apart: bool = True) -> Iterator[Tensor]:
-        """Windows of one padded length go together."""
+        """Windows of one length go together, so nothing is padded."""
         network, fills = self.network(adapter), apart and self._shape_matters
         budget = _TOKENS_A_CALL[self.runtime.device.type] // (_APART_SHARE if fills else 1)
-        pad = self._tokenizer.pad_token_id or 0
 
         @torch.no_grad()
         def run(call: list[list[int]]) -> Tensor:
-            size, padded = self._shape(call[0])
-            rows = call + call[:1] * (budget // size - len(call)) * fills
-            ids = torch.from_numpy(np.array([row + [pad] * (size - len(row)) for row in rows], np.int64))
-            mask = torch.arange(size) < torch.tensor([[len(row)] for row in rows]) if padded else None
-            features: Tensor = network(_Batch(ids, mask).to(self.runtime.device))
+            filling = call[:1] * (budget // len(call[0]) - len(call)) * fills
+            features: Tensor = network(_Batch(torch.tensor(call + filling)).to(self.runtime.device))
             return features[: len(call)].cpu()
 
         for texts in batched(items, self.together):
-            by_shape = defaultdict(list)
+            by_length = defaultdict(list)
             for index, windows in enumerate(self._windows(texts)):
                 for window in windows:
-                    by_shape[self._shape(window)].append((index, window))
-            calls = [c for (size, _), some in sorted(by_shape.items()) for c in batched(some, max(1, budget // size))]
+                    by_length[len(window)].append((index, window))
+            calls = [c for size in sorted(by_length) for c in batched(by_length[size], max(1, budget // size))]
             spread = self.runtime.overlapped if apart and self.runtime.batch == 1 else self.runtime.spread
             features = torch.cat(list(spread(run, [[window for _, window in call] for call in calls])))
             owners, lengths = torch.tensor([(index, len(window)) for call in calls for index, window in call]).T
             yield from _joined(features, owners, lengths)
-
-    def _shape(self, window: list[int]) -> tuple[int, bool]:
-        """The length that it is run at, and whether that is with padding.
-
-        A CPU pays for each token, and an accelerator for each call. There, only a full window has no padding:
-        transformers drops a mask that hides nothing and takes another kernel, so neighbours would change the rounding.
-        """
-        size = len(window)
-        if self.runtime.batch > 1:
-            size = min(max(_SHORTEST_PADDED, 1 << size.bit_length()), self.record.window)
-        return size, size > len(window)
 
 
 class _Network(nn.Module):
