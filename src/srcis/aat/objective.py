@@ -39,7 +39,7 @@ class Objective:
     @classmethod
     def resumed(
         cls, settings: AbstractionSettings, own: Abstracter | None, buffer: Buffer, seed: str, models: Models
-    ) -> "Objective":
+    ) -> Objective:
         """As a memory's settings have it, with its buffer. `own` takes the place of their abstraction."""
         abstraction = own or (
             Column(settings.abstract_column)

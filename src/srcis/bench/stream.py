@@ -18,7 +18,7 @@ class Stream:
     test: list[list[Sample]]
 
     @classmethod
-    def cut(cls, dataset: Dataset, tasks: int, shots: int | None, classes: int | None, seed: int) -> "Stream":
+    def cut(cls, dataset: Dataset, tasks: int, shots: int | None, classes: int | None, seed: int) -> Stream:
         """The seed orders the classes. `shots` keeps the first images of each, and `classes` the first classes."""
         names = dataset.classes
         order = np.random.RandomState(seed).permutation(len(names))[:classes]

@@ -45,8 +45,8 @@ class Text:
 
     @classmethod
     def of(
-        cls, example: "Example", text_column: str | None = None, prompt_column: str | None = None, origin: str = ""
-    ) -> "Text":
+        cls, example: Example, text_column: str | None = None, prompt_column: str | None = None, origin: str = ""
+    ) -> Text:
         """From a string, or a row with `text` and perhaps `prompt`, `label` and `entities`.
 
         With an empty `prompt_column`, no prompt is read.
@@ -65,7 +65,7 @@ class Text:
         asked = "" if asked is None else str(asked)
         return cls(str(cells[body]), asked, cells.get("label"), cells.get("entities"), row, origin)
 
-    def parted(self) -> "Text":
+    def parted(self) -> Text:
         """With a space between the prompt and the text, unless they have one."""
         if not self.prompt[-1:].strip() or not self.text[:1].strip():
             return self
@@ -105,7 +105,7 @@ class Text:
             category, identity = (*rest, None, None)[:2]
             if 0 <= start < end <= len(self.whole) and not cuts_a_word(self.whole, start, end):
                 return [Span(start, end, str(category or "entity"), None if identity is None else str(identity))]
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             pass
         raise DataError(
             f"{self.name} has the entity {entity!r}, which is no stretch of whole words. "

@@ -40,7 +40,7 @@ class _Seen(NamedTuple):
     rows: list[Tensor]
     """(R, W) from each view. None at all, if another process has the example."""
 
-    def kept(self) -> "_Seen":
+    def kept(self) -> _Seen:
         """Without the rest of its batch."""
         return self._replace(rows=list(map(torch.clone, self.rows)))
 
@@ -59,10 +59,10 @@ class HeldOut:
     embedded: dict[int, Tensor]
     """(N, R, W) by view."""
     opinions: dict[int, Opinion] = field(default_factory=dict)
-    looked_at: "HeldOut | None" = None
+    looked_at: HeldOut | None = None
     """The same, followed by the strangest of the lesson's other examples. Those would bias the evidence."""
 
-    def first(self, count: int) -> "HeldOut":
+    def first(self, count: int) -> HeldOut:
         return HeldOut(
             self.places[:count],
             self.inputs[:count],

@@ -21,7 +21,7 @@ class Example(NamedTuple):
     """The index of its class."""
 
     @classmethod
-    def of(cls, item: Item, category: int) -> "Example":
+    def of(cls, item: Item, category: int) -> Example:
         """A text carries its class with it, through the abstraction and the buffer."""
         return cls(replace(item, label=category) if isinstance(item, Text) else item, category)
 

@@ -57,7 +57,7 @@ class Usual(BaseModel):
 
     values: tuple[float, ...] = Field(default=(), max_length=_MOST_VALUES)
 
-    def after(self, values: Sequence[float], kept: float = 1.0) -> "Usual":
+    def after(self, values: Sequence[float], kept: float = 1.0) -> Usual:
         """With more values, and only the latest share `kept` of the earlier ones."""
         earlier = self.values[round((1 - kept) * len(self.values)) :]
         return Usual(values=(*earlier, *(round(value, 3) for value in values))[-_MOST_VALUES:])

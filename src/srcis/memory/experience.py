@@ -20,7 +20,7 @@ class Experience(BaseModel):
     waiting: tuple[float, ...] = ()
     """Values too few to have a deviation. They join the next batch."""
 
-    def after(self, values: Sequence[float], beta: float, start: str) -> "Experience":
+    def after(self, values: Sequence[float], beta: float, start: str) -> Experience:
         """With one more batch. The first counts in full: an average that starts at zero means nothing."""
         batch = (*self.waiting, *values)
         if len(batch) < 2:

@@ -30,7 +30,7 @@ class Change(BaseModel):
     """The first few of those classes. For a renaming or a merge, the old label and the new."""
 
     @classmethod
-    def of(cls, action: Any, examples: int, labels: Sequence[str]) -> "Change":
+    def of(cls, action: Any, examples: int, labels: Sequence[str]) -> Change:
         return cls(action=action, examples=examples, classes=len(labels), labels=tuple(labels[:_LABELS_A_CHANGE]))
 
     @property

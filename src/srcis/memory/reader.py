@@ -103,7 +103,7 @@ class Reader[M: BaseManifest]:
             with self._explained():
                 try:
                     return build(manifest, lambda part, files=manifest.files: self._files.read(files[part]))  # type: ignore[misc]
-                except (OSError, DamageError):
+                except OSError, DamageError:
                     if self.manifest() == manifest:  # Otherwise a writer replaced this state meanwhile.
                         raise
                 except (ValueError, KeyError, TypeError) as error:

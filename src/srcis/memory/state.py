@@ -22,7 +22,7 @@ class Prototypes(NamedTuple):
     """(C,): τ, which only training uses."""
 
     @classmethod
-    def none(cls) -> "Prototypes":
+    def none(cls) -> Prototypes:
         return cls(*(torch.zeros(0) for _ in cls._fields))
 
 

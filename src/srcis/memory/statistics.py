@@ -23,7 +23,7 @@ class Statistics:
     """The degrees of freedom that classes which are gone have left in the scatter."""
 
     @classmethod
-    def empty(cls, width: int) -> "Statistics":
+    def empty(cls, width: int) -> Statistics:
         return cls(
             torch.zeros(0, dtype=torch.int64), torch.zeros(0, width, dtype=torch.float64), torch.zeros(width, width)
         )
@@ -36,7 +36,7 @@ class Statistics:
     def freedom(self) -> int:
         return int((self.counts - 1).clamp_min(0).sum()) + self.forgotten
 
-    def add(self, features: Tensor, classes: Tensor) -> "Statistics":
+    def add(self, features: Tensor, classes: Tensor) -> Statistics:
         """Takes in (N, D) features of the (N,) classes. A class index may be a new one."""
         present, counts, sums, residuals = _grouped(features, classes)
         self._widen(int(present.max()) + 1)
@@ -45,7 +45,7 @@ class Statistics:
         self.sums[present] += sums
         return self
 
-    def remove(self, features: Tensor, classes: Tensor) -> "Statistics":
+    def remove(self, features: Tensor, classes: Tensor) -> Statistics:
         """Takes out what `add` took in. Call `mend` after the last."""
         present, counts, sums, residuals = _grouped(features, classes)
         self.counts[present] -= counts
@@ -62,7 +62,7 @@ class Statistics:
             values, vectors = torch.linalg.eigh(self.scatter.T)
             self.scatter = ((vectors * values.clamp_min(0)) @ vectors.T).triu_()
 
-    def join(self, other: "Statistics") -> "Statistics":
+    def join(self, other: Statistics) -> Statistics:
         """Takes in the statistics of other examples."""
         self._widen(len(other.counts))
         present = torch.arange(len(other.counts))
@@ -72,7 +72,7 @@ class Statistics:
         self.sums[present] += other.sums
         return self
 
-    def regroup(self, homes: Tensor) -> "Statistics":
+    def regroup(self, homes: Tensor) -> Statistics:
         """Class c becomes class `homes[c]`, or is dropped where that is negative.
 
         A dropped class's scatter about its own mean can't be told from that of the others, so it stays.
@@ -112,7 +112,7 @@ class Statistics:
         return {"counts": self.counts, "scatter": upper, "forgotten": torch.tensor(self.forgotten)}
 
     @classmethod
-    def unfolded(cls, sums: Tensor, counts: Tensor, scatter: Tensor, forgotten: Tensor) -> "Statistics":
+    def unfolded(cls, sums: Tensor, counts: Tensor, scatter: Tensor, forgotten: Tensor) -> Statistics:
         width = sums.shape[1]
         if (scatter.shape, counts.shape, forgotten.shape) != ((width * (width + 1) // 2,), (len(sums),), ()):
             raise ValueError("its statistics differ in size")

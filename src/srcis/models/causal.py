@@ -144,7 +144,7 @@ class CausalModel:
             alone, together = self.losses(next(packed([trial], 0))), after(7)
             near = 0.001 if self.runtime.dtype == torch.float32 else 0.05
             fits = torch.allclose(together, after(8), 1e-5) and torch.allclose(together, alone, near)
-        except (RuntimeError, TypeError, ValueError, IndexError, KeyError):  # It takes no such mask.
+        except RuntimeError, TypeError, ValueError, IndexError, KeyError:  # It takes no such mask.
             fits = False
         windows = [getattr(config, name, 0) for name in ("sliding_window", "window_size", "attention_chunk_size")]
         return fits * min(filter(None, [_ROW[self.runtime.device.type], positions_of(self.network), *windows]))

@@ -65,7 +65,7 @@ class Cached:
             with replacing(self._file) as draft, ZipFile(draft, "w") as archive:
                 for part, content in graph._asdict().items():
                     archive.writestr(part, content)
-        except (OSError, SettingsError):
+        except OSError, SettingsError:
             log.warning(f"Can't write to {folder}, so it will be compiled again. Set HF_ASSETS_CACHE to another place.")
         with suppress(OSError):  # Another process may be clearing up too.
             for unused in sorted(folder.glob("*.zip"), key=os.path.getmtime)[:-_KEPT]:

@@ -51,7 +51,7 @@ def in_folder[T](
         revision = recorded.revision if recorded and recorded.revision != recorded.digest else named_revision or None
         try:
             return build(_cached(repo, revision, weights, whole))
-        except (OSError, CachedRepoTreeNotFoundError):
+        except OSError, CachedRepoTreeNotFoundError:
             return build(_download(repo, revision, weights, role))
     except ModelError:
         raise

@@ -125,7 +125,9 @@ def merge_into(network: nn.Module, adapter: Adapter) -> nn.Module:
 
 
 def same(one: Adapter, other: Adapter) -> bool:
-    return one.keys() == other.keys() and all(all(map(torch.equal, one[name], other[name])) for name in one)
+    return one.keys() == other.keys() and all(
+        all(map(torch.equal, one[name], other[name], strict=True)) for name in one
+    )
 
 
 def moved(adapter: Adapter, device: torch.device | str, *, trainable: bool = False) -> Adapter:

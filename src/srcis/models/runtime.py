@@ -1,9 +1,8 @@
 """Where and how models run on this machine. None of it is stored in a memory."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -30,7 +29,7 @@ class Runtime:
     batch: int
 
     @classmethod
-    def choose(cls, device: str | None = None, precision: str | None = None) -> "Runtime":
+    def choose(cls, device: str | None = None, precision: str | None = None) -> Runtime:
         """The fastest that this machine has, unless the arguments or the environment say otherwise."""
         device = device or os.environ.get("SRCIS_DEVICE")
         precision = precision or os.environ.get("SRCIS_PRECISION")
@@ -138,14 +137,8 @@ class Runtime:
     def overlapped[T, R](self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
         """`map`, on one single-threaded worker for each core."""
         pool = ThreadPoolExecutor(self.threads, initializer=_one_thread)
-        pending: deque[Future[R]] = deque()
         try:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > max(ahead, 4 * self.threads):
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from pool.map(work, items, buffersize=max(ahead, 4 * self.threads))
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(self.threads)  # The workers also changed the default for new threads.

@@ -46,7 +46,7 @@ class _Batch(NamedTuple):
     owners: Tensor | None = None
     """(windows,): the text that each is of. None to get the features of each window."""
 
-    def to(self, device: torch.device) -> "_Batch":
+    def to(self, device: torch.device) -> _Batch:
         return _Batch(self.ids.to(device), *(None if part is None else part.to(device) for part in self[1:]))
 
 
@@ -57,7 +57,7 @@ class TextEncoder(Encoder):
     together, reads_names = 2048, True
     remedy = "Check the name and the connection, or give --backbone the folder of a sentence encoder."
 
-    def _read(self, folder: Path, recorded: TextRecord | None) -> "_Network":
+    def _read(self, folder: Path, recorded: TextRecord | None) -> _Network:
         from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoConfig, AutoModel
 
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)

@@ -38,7 +38,7 @@ class Access:
     loopback: bool = True
 
     @classmethod
-    def of(cls, address: str, token: str | None, names: Iterable[str]) -> "Access":
+    def of(cls, address: str, token: str | None, names: Iterable[str]) -> Access:
         loopback = ip_address(address).is_loopback
         if (token is not None or not loopback) and len(token or "") < _SHORTEST_TOKEN:
             need = "A token needs" if loopback else f"Other machines can reach {address}, so it needs a token of"

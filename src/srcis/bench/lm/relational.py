@@ -94,7 +94,7 @@ class Relational:
             wanted = {True: size, False: size}
         return cycles
 
-    def _cycles(self, pattern: Pattern, draw: "_Draw", random: Random) -> Iterator[tuple[list[Edge], list[Edge], Edge]]:
+    def _cycles(self, pattern: Pattern, draw: _Draw, random: Random) -> Iterator[tuple[list[Edge], list[Edge], Edge]]:
         """The known edges, a distractor if there is one, and the held-out edge."""
         triangles = self._triangles[pattern]
         for held_out, middle in random.sample(triangles, len(triangles)):
