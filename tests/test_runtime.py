@@ -4,9 +4,10 @@ import sys
 
 import pytest
 import torch
-from tiny import remarks
+from tiny import TOPICS, remarks, save_bert
 
-from srcis import Classifier, Models
+from srcis import Classifier, Models, Settings
+from srcis.data.texts import Text
 from srcis.models.kernels import FrozenLinear, integer
 
 pytestmark = pytest.mark.skipif(Models("cpu").runtime.precision != "int8", reason="int8 needs x86 with AVX2")
@@ -50,3 +51,16 @@ def test_a_text_memory_serves_at_every_precision(tmp_path, bert):
     for precision in ("fp32", "bf16", "fp16", "int8"):
         desk = Classifier(tmp_path, models=Models("cpu", precision))
         assert desk.evaluate(*remarks(["fruit", "birds"], seed=1)).accuracy > 0.9
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta"])
+def test_texts_of_all_lengths_share_a_call_and_see_only_themselves(tmp_path, kind):
+    settings = Settings.of({"inputs": "texts", "backbone": save_bert(tmp_path, kind=kind, initializer_range=0.2)})
+    exact, quick = (Models("cpu", precision).encoder(settings) for precision in ("fp32", "int8"))
+    words = " ".join(remarks(TOPICS, each=4, stray=0.8)[0]).split()
+    texts, calls = [Text(" ".join(words[at : at + 1 + at % 19])) for at in range(40)], []
+    quick.network(None).model.encoder.layer[0].register_forward_hook(lambda *_: calls.append(None))
+    together = torch.stack(list(quick.embed(texts)))
+    assert len(calls) == 1
+    assert torch.equal(together, torch.stack([next(quick.embed([text])) for text in texts]))
+    assert torch.cosine_similarity(together, torch.stack(list(exact.embed(texts))), dim=2).min() > 0.995

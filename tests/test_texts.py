@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import tiny
 import torch
 from tiny import TOPICS, class_folders, remarks, swatch
 
-from srcis import Classifier, SrcisError
+from srcis import Classifier, Models, SrcisError
 from srcis.memory.manifest import Manifest
 from srcis.memory.parts import from_parts
 from srcis.memory.store import Store
@@ -267,3 +268,15 @@ def test_an_encoder_without_its_tokenizer_is_refused(desk, bert, tmp_path):
     bare = shutil.copytree(bert, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
     with pytest.raises(SrcisError, match="no tokenizer files"):
         desk(backbone=bare).learn(*remarks(FIRST))
+
+
+def test_padded_texts_get_their_own_answers(desk):
+    """The path that a GPU takes, run on the CPU. The texts are shorter than a window, just as long, and longer."""
+    plain, padded = Models("cpu", "fp32"), Models("cpu", "fp32")
+    padded.runtime = replace(padded.runtime, batch=4)
+    desk(models=plain).learn(*remarks(TOPICS, each=20, stray=0.4))
+    words = " ".join(remarks(TOPICS, each=3, seed=1, stray=0.8)[0]).split()
+    texts = [" ".join(words[count : 2 * count]) for count in range(1, 31)]
+    own, together = (desk(models=models).probabilities(texts) for models in (plain, padded))
+    assert together == pytest.approx(own, abs=1e-4)
+    assert desk(models=padded).predict(texts) == list(map(desk(models=padded).predict, texts))

@@ -72,7 +72,7 @@ def remarks(topics, each=12, seed=0, stray=0.0):
     return texts, labels
 
 
-def save_bert(folder, seed=0, deaf=False):
+def save_bert(folder, seed=0, deaf=False, kind="bert", **more):
     """A sentence encoder that reads 16 tokens. A `deaf` one can't tell the topics' words apart."""
     torch.manual_seed(seed)
     known = [*FILLERS, *(word for words in TOPICS.values() for word in words if not deaf)]
@@ -81,8 +81,9 @@ def save_bert(folder, seed=0, deaf=False):
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     core.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]").save_pretrained(folder)
-    config = transformers.BertConfig(vocab_size=len(words), max_position_embeddings=16, **SMALL)
-    transformers.BertModel(config, add_pooling_layer=False).save_pretrained(folder)
+    sizes = {"vocab_size": len(words), "max_position_embeddings": 16, "pad_token_id": 0, **SMALL}
+    config = transformers.AutoConfig.for_model(kind, **sizes | more)
+    transformers.AutoModel.from_config(config, add_pooling_layer=False).save_pretrained(folder)
     return folder
 
 

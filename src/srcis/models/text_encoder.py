@@ -4,11 +4,13 @@ import copy
 import json
 import math
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -17,12 +19,13 @@ from torch.nn.utils.rnn import pad_sequence
 from srcis.data.labels import spoken
 from srcis.data.streams import batched
 from srcis.data.texts import Text
+from srcis.models import unpadded
 from srcis.models.encoder import Encoder
 from srcis.models.hub import identified, positions_of, pretrained, tokenizer_of
 from srcis.models.lora import Adapter
 from srcis.models.record import TextRecord
 
-_LONGEST_WINDOW = 512
+_SHORTEST_PADDED, _LONGEST_WINDOW = 16, 512
 _NAME_SCALE = 20  # The one that sentence-transformers trains with.
 _TOKENS_A_CALL = {"cpu": 512, "mps": 2048, "cuda": 8192}
 # A call that must have its full shape is smaller, because a single text pays for all of it.
@@ -86,6 +89,7 @@ class TextEncoder(Encoder):
         self.width = config.hidden_size
         # Products of integers are the same in any shape, and the fused attention takes each window by itself.
         self._shape_matters = (self.runtime.precision, model.config._attn_implementation) != ("int8", "sdpa")
+        self._mixes_lengths = not self._shape_matters and unpadded.allow(model)
         return _Network(model, self.record)
 
     def prepared(self, item: Text) -> Windows:
@@ -125,26 +129,56 @@ class TextEncoder(Encoder):
         return [[part.ids for part in (whole, *whole.overflowing)] for whole in encoded.encodings]
 
     def embed(self, items: Iterable[Text], adapter: Adapter | None = None, *, apart: bool = True) -> Iterator[Tensor]:
-        """Windows of one length go together, so nothing is padded."""
         network, fills = self.network(adapter), apart and self._shape_matters
         budget = _TOKENS_A_CALL[self.runtime.device.type] // (_APART_SHARE if fills else 1)
-
-        @torch.no_grad()
-        def run(call: list[list[int]]) -> Tensor:
-            filling = call[:1] * (budget // len(call[0]) - len(call)) * fills
-            features: Tensor = network(_Batch(torch.tensor(call + filling)).to(self.runtime.device))
-            return features[: len(call)].cpu()
-
+        run = partial(self._mixed, network) if self._mixes_lengths else partial(self._alike, network, budget * fills)
+        spread = self.runtime.overlapped if apart and self.runtime.batch == 1 else self.runtime.spread
         for texts in batched(items, self.together):
-            by_length = defaultdict(list)
-            for index, windows in enumerate(self._windows(texts)):
-                for window in windows:
-                    by_length[len(window)].append((index, window))
-            calls = [c for size in sorted(by_length) for c in batched(by_length[size], max(1, budget // size))]
-            spread = self.runtime.overlapped if apart and self.runtime.batch == 1 else self.runtime.spread
-            features = torch.cat(list(spread(run, [[window for _, window in call] for call in calls])))
-            owners, lengths = torch.tensor([(index, len(window)) for call in calls for index, window in call]).T
+            owned = [(index, window) for index, windows in enumerate(self._windows(texts)) for window in windows]
+            owned.sort(key=lambda pair: len(pair[1]))
+            features = torch.cat(list(spread(run, self._calls([window for _, window in owned], budget))))
+            owners, lengths = torch.from_numpy(np.array([(index, len(window)) for index, window in owned])).T
             yield from _joined(features, owners, lengths)
+
+    def _calls(self, windows: Windows, budget: int) -> list[Windows]:
+        """Windows, from the shortest up, cut into calls of at most `budget` tokens or of one window."""
+        calls: list[Windows] = []
+        room, last = 0, None
+        for window, shape in zip(windows, map(self._shape, windows), strict=True):
+            if shape[0] > room or (shape != last and not self._mixes_lengths):
+                calls.append([])
+                room = budget
+            calls[-1].append(window)
+            room, last = room - shape[0], shape
+        return calls
+
+    @torch.no_grad()
+    def _mixed(self, network: Any, call: Windows) -> Tensor:
+        groups = [torch.tensor(list(same)) for _, same in groupby(call, len)]
+        states = unpadded.states(network.model, groups, self.record.inner_layer)
+        return torch.cat([network.pooled(*own, torch.ones_like(ids)) for own, ids in zip(states, groups, strict=True)])
+
+    @torch.no_grad()
+    def _alike(self, network: nn.Module, filled_to: int, call: Windows) -> Tensor:
+        """Windows of one `_shape`. Copies of the first fill the call up to a number of tokens."""
+        (size, padded), pad = self._shape(call[0]), self._tokenizer.pad_token_id or 0
+        ids = np.array([window + [pad] * (size - len(window)) for window in call], np.int64)
+        mask = np.arange(size) < np.array([[len(window)] for window in call])
+        rows = np.pad(np.arange(len(call)), (0, max(0, filled_to // size - len(call))))
+        batch = _Batch(torch.from_numpy(ids[rows]), torch.from_numpy(mask[rows]) if padded else None)
+        features: Tensor = network(batch.to(self.runtime.device))
+        return features[: len(call)].cpu()
+
+    def _shape(self, window: list[int]) -> tuple[int, bool]:
+        """The length that it is run at, and whether that is with padding.
+
+        A CPU pays for each token, and an accelerator for each call. There, only a full window has no padding:
+        transformers drops a mask that hides nothing and takes another kernel, so neighbours would change the rounding.
+        """
+        size = len(window)
+        if self.runtime.batch > 1:
+            size = min(max(_SHORTEST_PADDED, 1 << size.bit_length()), self.record.window)
+        return size, size > len(window)
 
 
 class _Network(nn.Module):
@@ -155,9 +189,12 @@ class _Network(nn.Module):
     def forward(self, batch: _Batch) -> Tensor:
         output = self.model(input_ids=batch.ids, attention_mask=batch.mask, output_hidden_states=True)
         mask = torch.ones_like(batch.ids) if batch.mask is None else batch.mask
-        rows = (self.pooling, output[0]), ("mean", output.hidden_states[self.inner_layer])
-        features = torch.stack([_POOLINGS[kind](tokens.float(), mask[..., None].float()) for kind, tokens in rows], 1)
+        features = self.pooled(output[0], output.hidden_states[self.inner_layer], mask)
         return features if batch.owners is None else _joined(features, batch.owners, mask.sum(1))
+
+    def pooled(self, last: Tensor, inner: Tensor, mask: Tensor) -> Tensor:
+        rows = (self.pooling, last), ("mean", inner)
+        return torch.stack([_POOLINGS[kind](tokens.float(), mask[..., None].float()) for kind, tokens in rows], 1)
 
 
 def _joined(features: Tensor, owners: Tensor, lengths: Tensor) -> Tensor:
