@@ -65,7 +65,8 @@ def pretrained(model_class: Any, folder: Path, unused: tuple[str, ...] = (), /, 
     """A frozen transformers model. Weights that the folder lacks are an error, unless they start with `unused`."""
     if (folder / "adapter_config.json").exists():
         raise ValueError("it is an adapter, not a whole model")
-    model, report = model_class.from_pretrained(folder, output_loading_info=True, trust_remote_code=False, **options)
+    options |= {"trust_remote_code": False, "use_kernels": False}  # Either would run code from the Hub.
+    model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
         raise ValueError(f"it lacks the weights {some_of(missing, 3)}")
     return model.eval().requires_grad_(False)
