@@ -20,7 +20,6 @@ from srcis.progress import log
 pillow_heif.register_heif_opener()
 
 _SMALL = 100
-_BLOCK = 2**22  # Bytes decoded at once. After each block, a thread waits for the interpreter's lock again.
 MOST_PIXELS, LARGEST_FILE = 256_000_000, 10**9
 # Pillow refuses twice its limit, which by default is less than the 200 megapixels of some phones.
 if Image.MAX_IMAGE_PIXELS:
@@ -152,7 +151,6 @@ def _decode(source: object, at_least: int | None) -> Image.Image:
     if isinstance(source, str | os.PathLike | bytes):
         check_size(file := source if isinstance(source, bytes) else Path(source))
         with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS) as image:
-            image.decodermaxblock = _BLOCK
             # A JPEG can be decoded at a fraction of its size. A phone's HEIC can't, but has a small copy inside.
             if at_least and not image.draft(None, (2 * at_least, 2 * at_least)):
                 image.draft(None, (at_least, at_least))

@@ -95,19 +95,15 @@ def _trained(encoder: Encoder, examples: list[Example], means: Tensor, task: Tas
     adapter = moved(network.blank(), network.device, trainable=True)
     weight = normalize(means - means.mean(0)).requires_grad_()
     factors = [factor for pair in adapter.values() for factor in pair]
-    optimiser = torch.optim.Adam([*factors, weight], _LEARNING_RATE, fused=True)
+    optimiser = torch.optim.Adam([*factors, weight], _LEARNING_RATE)
     order = (example for _ in range(_STEPS) for example in task.random.sample(examples, len(examples)))
-    loaded = encoder.runtime.overlapped(
-        lambda example: (encoder.prepared(example.item), example.category), islice(order, _STEPS * _BATCH), 2 * _BATCH
-    )
-    for step, batch in enumerate(track(batched(loaded, _BATCH), "Trying an adapter", _STEPS, "steps")):
-        inputs, classes = zip(*batch, strict=True)
+    for step, batch in enumerate(track(islice(batched(order, _BATCH), _STEPS), "Trying an adapter", _STEPS, "steps")):
         share = min((step + 1) / _WARM_UP, (1 + math.cos(math.pi * step / _STEPS)) / 2)
         optimiser.param_groups[0]["lr"] = share * _LEARNING_RATE
-        features = joined(network(encoder.collated(inputs), adapter))
+        features = joined(network(encoder.collated([encoder.prepared(example.item) for example in batch]), adapter))
         cosines = normalize(features - means.mean(0)) @ normalize(weight).T
         optimiser.zero_grad()
-        cross_entropy(_SHARPNESS * cosines, torch.tensor(classes)).backward()
+        cross_entropy(_SHARPNESS * cosines, torch.tensor([example.category for example in batch])).backward()
         optimiser.step()
     return moved(adapter, "cpu")
 

@@ -48,8 +48,7 @@ def fit(memory: Memory, task: Task) -> None:
         start = memory.short_term.pop() if settings.adapters == "running" and memory.short_term else network.blank()
         adapter = moved(start, network.device, trainable=True)
     factors = [factor for layer in adapter.values() for factor in layer]
-    trained = [weight.requires_grad_(), bias.requires_grad_(), *factors]
-    optimiser = torch.optim.Adam(trained, settings.learning_rate, fused=True)
+    optimiser = torch.optim.Adam([weight.requires_grad_(), bias.requires_grad_(), *factors], settings.learning_rate)
 
     for epoch in range(settings.epochs):
         task.random.shuffle(examples)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,10 @@ from torch import Tensor
 
 from srcis.data.images import Picture, SharedPicture
 from srcis.models.compiler import Compiled
-from srcis.models.encoder import MOST_ADAPTERS, Encoder
+from srcis.models.encoder import Encoder
 from srcis.models.graphs import LEAST_WEIGHTS, Cached
 from srcis.models.hub import identified, in_folder, pretrained
-from srcis.models.lora import AdaptedNetwork, Adapter
+from srcis.models.lora import Adapter
 from srcis.models.name_reader import NameReader
 from srcis.models.record import ImageRecord, Preprocessing
 from srcis.models.vision import Vision
@@ -39,9 +38,8 @@ class ImageEncoder(Encoder):
 
     def _open(self) -> None:
         """Where the compiled network is in the cache, transformers is not even imported."""
-        self.together = max(8 * self.runtime.threads, 4 * self.runtime.batch)
-        self._for_rows = lru_cache(1 + MOST_ADAPTERS)(self.runtime.for_rows)
-        in_folder(self.name, self._find, **self._lookup)
+        self.together = max(8 * self.runtime.threads, self.runtime.batch)
+        in_folder(self.name, self._find, role="encoder", remedy=self.remedy, recorded=self._recorded)
         if isinstance(self._recorded, ImageRecord):
             self.record = self._recorded
         else:
@@ -97,8 +95,7 @@ class ImageEncoder(Encoder):
         steps = self.record.preprocessing
         image = item.open(max(steps.resize, _LEAST_DECODED)).resize((steps.resize, steps.resize), steps.resample)
         margin = (steps.resize - steps.size) // 2
-        middle = slice(margin, margin + steps.size)
-        return torch.from_numpy(np.asarray(image)[middle, middle].copy())
+        return torch.from_numpy(np.array(image.crop((margin, margin, margin + steps.size, margin + steps.size))))
 
     def shared(self, item: Picture) -> Picture:
         return SharedPicture(item.source, item.name, item.faults)
@@ -107,12 +104,7 @@ class ImageEncoder(Encoder):
         return self._name_reader(labels, compiling=self.busy and self._compiled() is not None)
 
     def collated(self, prepared: Sequence[Tensor]) -> Tensor:
-        return self.runtime.stacked(prepared)
-
-    def trainable(self, rank: int, targets: tuple[str, ...], seed: int) -> AdaptedNetwork:
-        network = super().trainable(rank, targets, seed)
-        network.run = self.runtime.for_steps(network.run)
-        return network
+        return torch.stack(list(prepared))
 
     def signature(self) -> tuple[dict[str, tuple[Tensor, tuple[int, ...]]], dict[str, Any]]:
         steps = self.record.preprocessing
@@ -125,7 +117,7 @@ class ImageEncoder(Encoder):
     def embed(
         self, items: Iterable[Picture], adapter: Adapter | None = None, *, apart: bool = True
     ) -> Iterator[Tensor]:
-        network = (self._compiled() if adapter is None else None) or self._for_rows(self.network(adapter))
+        network = (self._compiled() if adapter is None else None) or self.network(adapter)
         return self.runtime.rows(items, self.prepared, network)
 
 

@@ -1,8 +1,7 @@
 """Low-rank adapters: plain tensors, which a network takes on while it trains and takes in to predict."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
-from functools import partial
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -48,13 +47,11 @@ class AdaptedNetwork:
     """
 
     def __init__(self, network: nn.Module, layers: Iterable[str], rank: int, seed: int) -> None:
-        self._rank, self._seed = rank, seed
+        self._network, self._rank, self._seed = network, rank, seed
         self.device = next(network.parameters()).device
         self._layers = {name: _LowRank(network.get_submodule(name)) for name in layers}
         for name, layer in self._layers.items():
             network.set_submodule(name, layer)
-        self.run: Callable[..., Tensor] = partial(_wearing, network, list(self._layers.values()))
-        """From inputs and the factors of each layer in turn to features. A quicker form may take its place."""
 
     def blank(self) -> Adapter:
         """An adapter that changes nothing yet: B is zero, and A is PEFT's uniform start.
@@ -78,15 +75,9 @@ class AdaptedNetwork:
 
     def __call__(self, inputs: Any, adapter: Adapter) -> Tensor:
         """Features, on the CPU."""
-        factors = (factor for name in self._layers for factor in adapter[name])
-        return self.run(inputs.to(self.device), *factors).cpu()
-
-
-def _wearing(network: nn.Module, layers: list[_LowRank], inputs: Any, *factors: Tensor) -> Tensor:
-    for layer, a, b in zip(layers, factors[::2], factors[1::2], strict=True):
-        layer.factors = Factors(a, b)
-    features: Tensor = network(inputs)
-    return features
+        self.wear(adapter)
+        features: Tensor = self._network(inputs.to(self.device))
+        return features.cpu()
 
 
 class _LowRank(nn.Module):

@@ -8,20 +8,16 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from srcis.errors import SettingsError
-from srcis.models.cuda_graph import Replayed, ReplayedSteps
 from srcis.models.kernels import FrozenLinear, floating, has_vnni, integer, unfused_attention
 
 # What an encoder's weights are loaded in. In int8, everything but the matrix products stays in float32.
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 # On a CPU, one image on each core is faster than a batch across all: no core waits for another.
-_BATCH = {"cuda": 32, "mps": 16, "cpu": 1}
-# Beside an accelerator, more threads than this spend their time waiting for the interpreter's lock.
-_MOST_LOADERS = 8
+_BATCH = {"cuda": 64, "mps": 16, "cpu": 1}
 
 
 @dataclass(frozen=True)
@@ -111,21 +107,6 @@ class Runtime:
                 encoder.set_submodule(name, nn.GELU())
         return encoder
 
-    def for_rows(self, network: nn.Module) -> Callable[[Tensor], Tensor]:
-        """The quickest form of a frozen network that only `rows` will call."""
-        return Replayed(network) if self.device.type == "cuda" else network
-
-    def for_steps(self, network: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """The same for one that is trained. Each call's gradients must be taken before the next call."""
-        return ReplayedSteps(network) if self.device.type == "cuda" else network
-
-    def stacked(self, tensors: Sequence[Tensor]) -> Tensor:
-        """A batch on the device. torch's own stacking wakes all its threads, which compete with those that load."""
-        pinned = self.device.type == "cuda"
-        batch = torch.empty(len(tensors), *tensors[0].shape, dtype=tensors[0].dtype, pin_memory=pinned)
-        np.stack([tensor.numpy() for tensor in tensors], out=batch.numpy())
-        return batch.to(self.device, non_blocking=pinned)
-
     def rows[T](
         self, items: Iterable[T], load: Callable[[T], Tensor], run: Callable[[Tensor], Tensor]
     ) -> Iterator[Tensor]:
@@ -142,8 +123,9 @@ class Runtime:
         loaded = self.overlapped(load, items, ahead=2 * size)
         running = torch.zeros(0)
         while batch := list(islice(loaded, size)):  # A GPU works on one batch while the next is gathered.
-            padded = self.stacked(batch)
-            padded = torch.cat([padded, padded[:1].expand(size - len(batch), *padded.shape[1:])])
+            padded = torch.stack(batch + batch[:1] * (size - len(batch)))
+            pinned = self.device.type == "cuda"
+            padded = (padded.pin_memory() if pinned else padded).to(self.device, non_blocking=pinned)
             done, running = running.cpu(), run(padded)[: len(batch)]
             yield from done
         yield from running.cpu()
@@ -153,16 +135,13 @@ class Runtime:
         return self.overlapped(work, items) if self.batch == 1 < self.threads <= len(items) else map(work, items)
 
     def overlapped[T, R](self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
-        """`map` on threads. On a CPU they run models, one on each core. Beside an accelerator they only load."""
-        loading = self.batch > 1
-        workers = min(self.threads, _MOST_LOADERS) if loading else self.threads
-        pool = ThreadPoolExecutor(workers, initializer=None if loading else _one_thread)
+        """`map`, on one single-threaded worker for each core."""
+        pool = ThreadPoolExecutor(self.threads, initializer=_one_thread)
         try:
             yield from pool.map(work, items, buffersize=max(ahead, 4 * self.threads))
         finally:
             pool.shutdown(cancel_futures=True)
-            if not loading:
-                torch.set_num_threads(self.threads)  # The workers also changed the default for new threads.
+            torch.set_num_threads(self.threads)  # The workers also changed the default for new threads.
 
 
 def _one_thread() -> None:
