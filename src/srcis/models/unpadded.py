@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 _NAME = "srcis_unpadded"
-_KINDS = ("bert", "roberta", "xlm-roberta")  # Only their embeddings know a token's position.
+_KINDS = ("bert", "roberta", "xlm-roberta")  # A token's position enters in the embeddings alone.
 
 
 def allow(model: Any) -> bool:
