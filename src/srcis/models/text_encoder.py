@@ -24,21 +24,16 @@ from srcis.models.encoder import Encoder
 from srcis.models.hub import identified, positions_of, pretrained, tokenizer_of
 from srcis.models.lora import Adapter
 from srcis.models.record import TextRecord
+from srcis.models.text_calls import Calls, Windows
 
-_SHORTEST_PADDED, _LONGEST_WINDOW = 16, 512
+_LONGEST_WINDOW = 512
 _NAME_SCALE = 20  # The one that sentence-transformers trains with.
-_TOKENS_A_CALL = {"cpu": 512, "mps": 2048, "cuda": 8192}
-# A call that must have its full shape is smaller, because a single text pays for all of it.
-_APART_SHARE = 4
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mean": lambda tokens, mask: (tokens * mask).sum(1) / mask.sum(1),
     "cls": lambda tokens, mask: tokens[:, 0],
     "max": lambda tokens, mask: tokens.masked_fill(mask == 0, -math.inf).amax(1),
     "lasttoken": lambda tokens, mask: tokens[torch.arange(len(tokens)), mask.sum((1, 2)).long() - 1],
 }
-
-Windows = list[list[int]]
-"""The tokens of one text."""
 
 
 class _Batch(NamedTuple):
@@ -129,28 +124,16 @@ class TextEncoder(Encoder):
         return [[part.ids for part in (whole, *whole.overflowing)] for whole in encoded.encodings]
 
     def embed(self, items: Iterable[Text], adapter: Adapter | None = None, *, apart: bool = True) -> Iterator[Tensor]:
-        network, fills = self.network(adapter), apart and self._shape_matters
-        budget = _TOKENS_A_CALL[self.runtime.device.type] // (_APART_SHARE if fills else 1)
-        run = partial(self._mixed, network) if self._mixes_lengths else partial(self._alike, network, budget * fills)
+        network = self.network(adapter)
+        calls = Calls(self.runtime, self.record.window, self._mixes_lengths, filled=apart and self._shape_matters)
+        run = partial(self._mixed, network) if calls.mixed else partial(self._alike, network, calls)
         spread = self.runtime.overlapped if apart and self.runtime.batch == 1 else self.runtime.spread
         for texts in batched(items, self.together):
             owned = [(index, window) for index, windows in enumerate(self._windows(texts)) for window in windows]
             owned.sort(key=lambda pair: len(pair[1]))
-            features = torch.cat(list(spread(run, self._calls([window for _, window in owned], budget))))
+            features = torch.cat(list(spread(run, calls.of([window for _, window in owned]))))
             owners, lengths = torch.from_numpy(np.array([(index, len(window)) for index, window in owned])).T
             yield from _joined(features, owners, lengths)
-
-    def _calls(self, windows: Windows, budget: int) -> list[Windows]:
-        """Windows, from the shortest up, cut into calls of at most `budget` tokens or of one window."""
-        calls: list[Windows] = []
-        room, last = 0, None
-        for window, shape in zip(windows, map(self._shape, windows), strict=True):
-            if shape[0] > room or (shape != last and not self._mixes_lengths):
-                calls.append([])
-                room = budget
-            calls[-1].append(window)
-            room, last = room - shape[0], shape
-        return calls
 
     @torch.no_grad()
     def _mixed(self, network: Any, call: Windows) -> Tensor:
@@ -159,26 +142,10 @@ class TextEncoder(Encoder):
         return torch.cat([network.pooled(*own, torch.ones_like(ids)) for own, ids in zip(states, groups, strict=True)])
 
     @torch.no_grad()
-    def _alike(self, network: nn.Module, filled_to: int, call: Windows) -> Tensor:
-        """Windows of one `_shape`. Copies of the first fill the call up to a number of tokens."""
-        (size, padded), pad = self._shape(call[0]), self._tokenizer.pad_token_id or 0
-        ids = np.array([window + [pad] * (size - len(window)) for window in call], np.int64)
-        mask = np.arange(size) < np.array([[len(window)] for window in call])
-        rows = np.pad(np.arange(len(call)), (0, max(0, filled_to // size - len(call))))
-        batch = _Batch(torch.from_numpy(ids[rows]), torch.from_numpy(mask[rows]) if padded else None)
+    def _alike(self, network: nn.Module, calls: Calls, call: Windows) -> Tensor:
+        batch = _Batch(*calls.tensors(call, self._tokenizer.pad_token_id or 0))
         features: Tensor = network(batch.to(self.runtime.device))
         return features[: len(call)].cpu()
-
-    def _shape(self, window: list[int]) -> tuple[int, bool]:
-        """The length that it is run at, and whether that is with padding.
-
-        A CPU pays for each token, and an accelerator for each call. There, only a full window has no padding:
-        transformers drops a mask that hides nothing and takes another kernel, so neighbours would change the rounding.
-        """
-        size = len(window)
-        if self.runtime.batch > 1:
-            size = min(max(_SHORTEST_PADDED, 1 << size.bit_length()), self.record.window)
-        return size, size > len(window)
 
 
 class _Network(nn.Module):
