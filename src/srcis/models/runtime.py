@@ -69,9 +69,8 @@ class Runtime:
 
     @property
     def compiles(self) -> bool:
-        """Only where it has been measured to beat torch: with VNNI, and without AMX."""
-        suits = self.precision == "int8" and has_vnni() and not torch.cpu.get_capabilities().get("amx_int8")
-        return suits and find_spec("openvino") is not None
+        """Only where it has been measured to beat torch: with VNNI, which processors with AMX also have."""
+        return self.precision == "int8" and has_vnni() and find_spec("openvino") is not None
 
     @property
     def encoder_attention(self) -> str:
