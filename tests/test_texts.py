@@ -280,3 +280,13 @@ def test_padded_texts_get_their_own_answers(desk):
     own, together = (desk(models=models).probabilities(texts) for models in (plain, padded))
     assert together == pytest.approx(own, abs=1e-4)
     assert desk(models=padded).predict(texts) == list(map(desk(models=padded).predict, texts))
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_single_text_is_free_of_its_callers_modes(desk, mode):
+    classifier, texts, threads = desk(), remarks(TOPICS, seed=1, stray=0.8)[0], torch.get_num_threads()
+    classifier.learn(*remarks(TOPICS, stray=0.4))
+    together = classifier.predict(texts)
+    with mode():
+        assert list(map(classifier.predict, texts)) == together
+    assert torch.get_num_threads() == threads

@@ -135,12 +135,24 @@ class Runtime:
 
     def overlapped[T, R](self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
         """`map`, on one single-threaded worker for each core."""
+        if isinstance(items, Sequence) and len(items) == 1:  # Starting a worker adds a fifth to a short text's time.
+            yield self._as_a_worker(work, items[0])
+            return
         pool = ThreadPoolExecutor(self.threads, initializer=_one_thread)
         try:
             yield from pool.map(work, items, buffersize=max(ahead, 4 * self.threads))
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(self.threads)  # The workers also changed the default for new threads.
+
+    def _as_a_worker[T, R](self, work: Callable[[T], R], item: T) -> R:
+        """In the caller's thread, with the same result: on one core, and free of the caller's modes."""
+        _one_thread()
+        try:
+            with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+                return work(item)
+        finally:
+            torch.set_num_threads(self.threads)
 
 
 def _one_thread() -> None:
