@@ -135,7 +135,7 @@ class Runtime:
 
     def overlapped[T, R](self, work: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
         """`map`, on one single-threaded worker for each core."""
-        if isinstance(items, Sequence) and len(items) == 1:  # Starting a worker adds a fifth to a short text's time.
+        if isinstance(items, Sequence) and len(items) == 1:  # A worker adds up to a fifth to a short text's time.
             yield self._as_a_worker(work, items[0])
             return
         pool = ThreadPoolExecutor(self.threads, initializer=_one_thread)
